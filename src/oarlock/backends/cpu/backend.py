@@ -11,11 +11,10 @@ import numpy as np
 
 from oarlock.backends import Run
 from oarlock.backends.cpu.emit import team
-from oarlock.backends.cpu.emit.step import emit_step
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE
 from oarlock.backends.cpu.machine_code import Library
-from oarlock.backends.cpu.placement import aligned_zeros, place_state
-from oarlock.backends.cpu.plan.program import plan_program
+from oarlock.backends.cpu.placement import aligned_zeros
+from oarlock.backends.cpu.preparation import prepare
 from oarlock.backends.cpu.target import Target, host_target
 from oarlock.backends.cpu.threads import default_threads, team_for
 from oarlock.graph import Array, Program
@@ -47,14 +46,12 @@ class CompiledProgram:
     ) -> None:
         self.program = program
         self.threads = threads
-        self.plan = plan_program(program, place_state(program, state))
-        self.emitted = emit_step(self.plan, target, timed=timed)
+        prepared = prepare(program, state, target, timed=timed)
+        self.plan, self.emitted, self._held = prepared.plan, prepared.emitted, prepared.held
         self._library = Library(self.emitted.ir, target, ["step", "arena_bytes"])
         self._step = self._library.function("step", ctypes.c_int64, *[ctypes.c_void_p] * 4)
         self._arena_bytes = self._library.function("arena_bytes", ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         self._team = team_for(target, threads)
-        # The ports are the inputs, then the outputs, then what stays put between calls.
-        self._held = [*(state[name] for name in program.variables), *self.plan.constants.values()]
         self._ports = (ctypes.c_void_p * len(self.plan.ports))()
         self._ports[len(self._ports) - len(self._held) :] = list(map(_address, self._held))
         self._sizes = (ctypes.c_int64 * len(self.emitted.sizes))()

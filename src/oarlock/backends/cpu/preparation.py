@@ -1,0 +1,26 @@
+"""All of compiling that comes before machine code, for this process and for the C library alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from oarlock.backends.cpu.emit.step import Emitted, emit_step
+from oarlock.backends.cpu.placement import place_state
+from oarlock.backends.cpu.plan.program import Plan, plan_program
+from oarlock.backends.cpu.target import Target
+from oarlock.graph import Array, Program
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    emitted: Emitted
+    held: list[Array]
+    """The last ports, which stay put between calls. Before them come the inputs, and then the outputs."""
+
+
+def prepare(program: Program, state: dict[str, Array], target: Target, *, timed: bool = False) -> Prepared:
+    """May move entries of `state`. It runs no code made for `target`, which may be another machine."""
+    plan = plan_program(program, place_state(program, state))
+    held = [*(state[name] for name in program.variables), *plan.constants.values()]
+    return Prepared(plan, emit_step(plan, target, timed=timed), held)

@@ -94,6 +94,8 @@ def _check_destinations(folder: Path, epochs: int, resume: bool) -> None:
         raise ModelFileError(f"{error} (-o runner.model_save_path=FOLDER)") from None
     if taken and not resume:
         say(f"An earlier run's models in {folder} will be replaced as epochs end.")
+    if (newest := folders.versions(folder)[0]) not in (folder, *taken):
+        say(f"{newest} is an earlier run's. Until you move it, {folder} as a MODEL means that one, the highest.")
 
 
 def _test_reader(job: PaddleRecJob) -> Batches | None:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from oarlock.data.files import checksum
 from oarlock.errors import ModelFileError
+from oarlock.train.display import say
 
 MANIFEST = "oarlock.json"
 GRAPH = "graph.json"
@@ -22,11 +25,58 @@ TRAINING = "training.json"
 REPORT = "report.html"
 """For people. It is added after the save, and loading never looks at it."""
 _FILES = (MANIFEST, GRAPH, FEATURES, VOCABULARIES, WEIGHTS, OPTIMIZER, TRAINING)
+_FOR_SCORING = (GRAPH, FEATURES, VOCABULARIES, WEIGHTS)
 _BY_PRODUCTS = (REPORT, f".{REPORT}.partial", ".DS_Store", "Thumbs.db")
 _FORMAT_VERSION = 1
+_NUMBERED = re.compile(r"(?P<number>0|[1-9][0-9]*)|\.(?P<replaced>0|[1-9][0-9]*)\.replaced")
 
 Writers = Mapping[str, Callable[[Path], object]]
 """By file name, a function that writes the file at the path that it is given."""
+
+
+class Version(NamedTuple):
+    path: Path
+    """Names this version to `resolve` and `ok.load`."""
+    files: dict[str, Path]
+
+
+def versions(model: Path) -> list[Path]:
+    """Newest first, whole or not; it only lists a folder. A folder without numbered ones is its own only version."""
+    numbers = _version_numbers(model)
+    if numbers and (model / MANIFEST).is_file():
+        numbers.add(0)
+    return [model / str(number) for number in sorted(numbers, reverse=True)] or [model]
+
+
+def resolve(model: Path, needed: Collection[str] = _FOR_SCORING, tell: Callable[[str], object] = say) -> Version:
+    """The highest version whose `needed` files are whole. It tells of each one that it passes over."""
+    faults: list[ModelFileError] = []
+    for path in versions(model):
+        try:
+            files = verified_files(path, needed)
+        except ModelFileError as error:
+            faults.append(error)
+            continue
+        for fault in faults:
+            tell(f"{fault}. Using {path} instead.")
+        return Version(path, files)
+    raise faults[0]
+
+
+def next_version(model: Path) -> Path:
+    """Where a newer version goes: inside `model`, or beside it if it is one of a folder's numbered versions."""
+    beside = versions(model.parent) if model.name and not _version_numbers(model) else []
+    if model in beside and (len(beside) > 1 or model.name == "0"):
+        model = model.parent
+    return model / str(max(_version_numbers(model), default=0) + 1)
+
+
+def _version_numbers(model: Path) -> set[int]:
+    try:
+        matches = [_NUMBERED.fullmatch(entry.name) for entry in model.iterdir() if entry.is_dir()]
+    except OSError:
+        return set()  # Reading it as one model says what is wrong.
+    return {int(match["number"] or match["replaced"]) for match in matches if match}
 
 
 def check_destination(path: Path) -> None:
@@ -35,6 +85,11 @@ def check_destination(path: Path) -> None:
         if path.is_dir():
             names = sorted(entry.name for entry in path.iterdir())
             ours = MANIFEST in names
+            if (newest := versions(path)[0]) != path and (newest / MANIFEST).is_file():
+                raise ModelFileError(
+                    f"{path}: will not be overwritten, since it holds versions of a model, up to {newest.name}; "
+                    f"save the next one as {next_version(path)}, or somewhere else"
+                )
             if foreign := [name for name in names if not (ours and name in (*_FILES, *_BY_PRODUCTS))]:
                 raise ModelFileError(
                     f"{path}: will not be overwritten, since it holds {foreign[0]}, which Oarlock did not write; "
@@ -92,15 +147,16 @@ def remove_unfinished(parent: Path) -> None:
 
 
 def locate(path: Path) -> Path:
-    """`path`, or the earlier folder where a save was killed between its two renames."""
+    """The folder that holds the files of the version `path`."""
     if path.exists():
         return path
-    replaced = _aside(path.resolve(), "replaced")
-    return replaced if replaced.exists() else path
+    if (replaced := _aside(path.resolve(), "replaced")).exists():  # A save was killed between its two renames.
+        return replaced
+    return path.parent if path.name == "0" and (path.parent / MANIFEST).is_file() else path
 
 
-def verified_files(path: Path) -> dict[str, Path]:
-    """The folder's files by name, each checked against the manifest."""
+def verified_files(path: Path, needed: Collection[str] = _FILES) -> dict[str, Path]:
+    """One version's files by name. The `needed` ones are checked against the manifest."""
     path = locate(path)
     if not path.exists():
         raise ModelFileError(f"{path}: there is no such folder")
@@ -109,7 +165,7 @@ def verified_files(path: Path) -> dict[str, Path]:
     try:
         checksums = _read_manifest(path / MANIFEST)
         for name, expected in checksums.items():
-            if checksum(path / name) != expected:
+            if name in needed and checksum(path / name) != expected:
                 raise ModelFileError(f"{path / name}: the file is truncated or damaged; its checksum does not match")
     except OSError as error:
         raise ModelFileError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from error

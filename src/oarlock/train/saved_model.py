@@ -62,8 +62,8 @@ class SavedModel:
 
 
 def load(path: str | os.PathLike[str], *, backend: str = "cpu", threads: int | None = None) -> SavedModel:
-    """The model in a saved folder or a checkpoint. No code in the folder is run."""
-    files = folders.verified_files(Path(path))
+    """A saved model, a checkpoint, or the newest of a folder's versions. No code in the folder is run."""
+    files = folders.resolve(Path(path)).files
     try:
         program = from_json(files[folders.GRAPH].read_bytes())
     except ModelFileError as error:
@@ -86,7 +86,7 @@ def _read_schema(path: Path) -> Schema:
 
 
 def read_weights(path: Path) -> dict[str, Array]:
-    return read_tensors(folders.verified_files(path)[folders.WEIGHTS])
+    return read_tensors(folders.resolve(path).files[folders.WEIGHTS])
 
 
 def save(path: Path, outputs: Mapping[str, Value], scope: Scope, schema: Schema | None = None) -> None:

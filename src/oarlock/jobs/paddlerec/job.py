@@ -115,7 +115,7 @@ class PaddleRecJob:
                     f"{file}: PaddleRec's weights of {self._recipe.title} cannot be imported; train the job anew"
                 )
             return self._recipe.import_weights(file, variables)
-        if not (folders.locate(path) / folders.MANIFEST).is_file():
+        if not any((folders.locate(each) / folders.MANIFEST).is_file() for each in folders.versions(path)):
             fault = f"holds neither {WEIGHTS_FILE} nor a model that Oarlock saved"
             raise ModelFileError(f"{path}: {fault if path.exists() else 'no such file or folder'}")
         weights = read_weights(path)

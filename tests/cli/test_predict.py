@@ -56,7 +56,7 @@ def test_mistakes_are_named(oarlock, job):
     assert ".csv, .tsv, .jsonl, .npy" in oarlock.error(*predict, "s.xlsx")
     assert "cannot keep 'user'" in oarlock.error(*predict, "s.csv", "--keep", "user")
     assert "holds one array" in oarlock.error(*predict, "s.npy", "--keep", "click")
-    assert "not a model that Oarlock saved" in oarlock.error("evaluate", "output", job.parent / "test")
+    assert "not a model that Oarlock saved" in oarlock.error("evaluate", "output/checkpoints", job.parent / "test")
     Path("output/0/weights.safetensors").write_bytes(b"\0" * 100)
     assert "weights.safetensors: the file is truncated or damaged" in oarlock.error(*predict, "s.csv")
     assert not list(Path().glob("*s.*"))

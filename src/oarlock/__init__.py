@@ -88,6 +88,7 @@ from oarlock.graph.ops import (
     windows,
     zeros_like,
 )
+from oarlock.jobs.export import export
 from oarlock.passes import gradients
 from oarlock.runtime import Executor, Scope, sequences_of
 from oarlock.train import Checkpoints, EarlyStopping, Trainer, load
@@ -126,6 +127,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export",
     "find",
     "flip",
     "floor",

@@ -31,3 +31,7 @@ class ModelFileError(OarlockError, ValueError):
 
 class JobError(OarlockError, ValueError):
     """A job file or an option that cannot be followed."""
+
+
+class ExportError(OarlockError, ValueError):
+    """A model that cannot be exported, or whose export scores differently."""

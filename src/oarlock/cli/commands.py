@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from oarlock.cli import results
+from oarlock.cli.export import export
 from oarlock.cli.mnist import mnist
 from oarlock.cli.options import (
     JOB_FILE,
@@ -107,6 +108,7 @@ app.command()(init)
 app.command()(check)
 app.command()(compare)
 app.command()(importance)
+app.command()(export)
 
 
 @app.command()

@@ -5,6 +5,10 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from oarlock.errors import DataError
 
@@ -60,6 +64,19 @@ def survey(files: Sequence[Path]) -> tuple[list[int], str]:
 def checksum(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+def read_rows_array(path: str | os.PathLike[str]) -> NDArray[Any]:
+    """A .npy file with at least one row, mapped so that it is read only as it is used."""
+    try:
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise unreadable(Path(path), error) from error
+    except ValueError as error:
+        raise DataError(f"{path}: this model reads a .npy file of numbers, and this is not one ({error})") from error
+    if not array.ndim or not len(array):
+        raise DataError(f"{path}: the array has no rows")
+    return array
 
 
 def unreadable(path: Path, error: OSError) -> DataError:

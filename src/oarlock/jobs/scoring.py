@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from oarlock.data import SlotReader, SlotSchema
-from oarlock.errors import DataError, JobError, ModelFileError, NonFiniteError
+from oarlock.data.files import read_rows_array
+from oarlock.errors import JobError, ModelFileError, NonFiniteError
 from oarlock.graph import Array
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.clicks import evaluate_clicks
@@ -88,12 +89,5 @@ def _array_batches(model: SavedModel, path: Path, data: Path) -> list[Feed]:
     """Views of a mapped file, so that it is read only as it is scored."""
     if len(inputs := model.program.inputs) != 1:
         raise JobError(f"{path}: a .npy file feeds one input, and this model has {len(inputs)}; use ok.load in Python")
-    try:
-        array = np.lib.format.open_memmap(data, mode="r")
-    except OSError as error:
-        raise DataError(f"{data}: cannot be read: {error.strerror or error}") from error
-    except ValueError as error:
-        raise DataError(f"{data}: this model reads a .npy file of numbers, and this is not one ({error})") from error
-    if not array.ndim or not len(array):
-        raise DataError(f"{data}: the array has no rows")
+    array = read_rows_array(data)
     return [dict.fromkeys(inputs, array[start : start + _BATCH_SIZE]) for start in range(0, len(array), _BATCH_SIZE)]

@@ -1,0 +1,39 @@
+"""The command that writes a model for another runtime."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oarlock.cli.options import Json
+
+
+def export(
+    saved: Annotated[Path, Argument(metavar="MODEL", help="A saved model's folder.")],
+    format: Annotated[str, Option(metavar="NAME", help="onnx or c.")],
+    out: Annotated[Path, Option(metavar="PATH", help="The ONNX file, or the C library's folder.")],
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="The machine that the C library is for. By default, this one.")
+    ] = None,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Rows to replay, as for predict. By default they are made up.")
+    ] = None,
+    tolerance: Annotated[float, Option(min=0, metavar="X", help="How far a replayed score may differ.")] = 1e-5,
+    as_json: Json = False,
+) -> None:
+    """Write MODEL as an ONNX file or a C library, once sample rows score the same in both."""
+    from oarlock.jobs import export as job
+
+    exported = job.export(saved, out, format, target=target, data=data, tolerance=tolerance)
+    if as_json:
+        print(json.dumps(asdict(exported), default=str))
+        return
+    print(f"Wrote {' and '.join(map(str, exported.paths))}")
+    if replay := exported.replay:
+        batches = " and ".join(f"{rows:,}" for rows in replay.batch_sizes)
+        tipped = f" Whole-number results that differ: {replay.tipped:,}." if replay.tipped else ""
+        print(f"Replayed at batch {batches}: scores differ by at most {replay.difference:.1e}.{tipped}")
+    else:
+        print("Not replayed, since it cannot run on this machine.")

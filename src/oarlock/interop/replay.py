@@ -1,0 +1,138 @@
+"""Replays sample inputs through an export, and refuses it unless it gives the model's own scores."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oarlock.data import SlotReader, SlotSchema
+from oarlock.data.files import read_rows_array
+from oarlock.errors import DataError, ExportError, FeedError, IdError
+from oarlock.graph import Array, Program
+from oarlock.graph.sizes import resolve
+from oarlock.graph.types import FLOATS
+from oarlock.interop.samples import Feeds, batch_symbol, guessed_feeds, made_up_rows
+from oarlock.runtime.feeds import conform, with_ragged_unpacked
+from oarlock.train import SavedModel
+from oarlock.train.batches import row_counter
+
+BATCH_SIZES = (1, 1000)
+_MOST_ELEMENTS = 2**27
+"""Of any one value. The large batch shrinks to fit, as it must for large images."""
+_TIED_SHARE = 0.005
+"""Of whole-number results, such as the likeliest class, how many rounding may tip the other way."""
+
+Scorer = Callable[[Feeds], Mapping[str, Array]]
+"""Runs an export. It is given exactly the program's inputs, contiguous and of their types; ragged ones are flat."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: int
+    feeds: Feeds
+    outputs: dict[str, Array]
+    """The model's own."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    batch_sizes: list[int]
+    difference: float
+    """The largest. For an output that reaches beyond ±1, it is relative to that output's largest size."""
+    tipped: int
+    """The whole-number results that differ."""
+
+
+def take_samples(model: SavedModel, data: Any = None, **reading: Any) -> list[Sample]:
+    """One row and a large batch, from `data` or else made up. `reading` is for `open_table`.
+
+    `data` is what the model scores: a table, slot text or a .npy file. A model of tensors also takes a dict of feeds.
+    """
+    if isinstance(data, Mapping) and not model.reads_tables:
+        return [_sample(model, data)]
+    sizes = dict.fromkeys(min(rows, _most_rows(model.program)) for rows in BATCH_SIZES)
+    if data is None and not model.reads_tables:
+        return [_guessed_sample(model, rows) for rows in sizes]
+    return [_sample(model, _first_rows(model, data, rows, reading)) for rows in sizes]
+
+
+def replay(samples: Sequence[Sample], scorer: Scorer, tolerance: float) -> Replay:
+    largest, tipped = 0.0, 0
+    for sample in samples:
+        given = scorer(sample.feeds)
+        for name, expected in sample.outputs.items():
+            got, subject = np.asarray(given[name]), f"at batch {sample.rows:,}, the export's {name}"
+            if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+                raise _mismatch(f"{subject} is {got.dtype}{[*got.shape]}, not {expected.dtype}{[*expected.shape]}")
+            if expected.dtype.name in FLOATS:
+                largest = max(largest, difference := _difference(got, expected))
+                if not difference <= tolerance:
+                    raise _mismatch(f"{subject} differs from the model's by {difference:.2g}, over {tolerance:g}")
+            else:
+                tipped += (count := int(np.count_nonzero(got != expected)))
+                if count > _TIED_SHARE * expected.size:
+                    raise _mismatch(f"{subject} differs from the model's in {count:,} of {expected.size:,} places")
+    return Replay([sample.rows for sample in samples], largest, tipped)
+
+
+def _difference(got: Array, expected: Array) -> float:
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected) & np.isfinite(got)
+    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    return float(abs(got[finite] - expected[finite]).max(initial=0) / abs(expected[finite]).max(initial=1))
+
+
+def _mismatch(fault: str) -> ExportError:
+    return ExportError(f"nothing was written: {fault}. If rounding explains that, allow for it with --tolerance")
+
+
+def _sample(model: SavedModel, given: Mapping[str, Any]) -> Sample:
+    program, outputs = model.program, model.predict(given)
+    flat = with_ragged_unpacked(program, given)
+    feeds = {name: np.array(conform(name, flat[name], value), order="C") for name, value in program.inputs.items()}
+    return Sample(row_counter(program)(feeds), feeds, {name: np.array(array) for name, array in outputs.items()})
+
+
+def _guessed_sample(model: SavedModel, rows: int) -> Sample:
+    for feeds in guessed_feeds(model, rows):
+        try:
+            return _sample(model, feeds)
+        except (FeedError, IdError) as error:
+            fault = error
+    raise ExportError(f"the model refuses made-up inputs ({fault}); give real ones to replay, with --data")
+
+
+def _first_rows(model: SavedModel, data: Any, rows: int, reading: Mapping[str, Any]) -> Mapping[str, Any]:
+    batches: Iterable[Mapping[str, Any]]
+    if model.reads_tables:
+        from oarlock.features.streaming import TableBatches
+
+        if data is None:
+            data, reading = made_up_rows(model.encoder, rows), {"header": True}
+        batches = TableBatches(model.encoder, data, rows, labelled=False, **reading)
+    elif isinstance(model.schema, SlotSchema):
+        batches = SlotReader(data, model.schema, rows, labelled=False)
+    elif len(inputs := model.program.inputs) == 1:
+        return dict.fromkeys(inputs, read_rows_array(data)[:rows])
+    else:
+        raise DataError(f"{os.fspath(data)}: a file feeds one input, and this model has {len(inputs)}; use ok.export")
+    with closing(iter(batches)) as stream:
+        return {name: np.array(array) for name, array in next(stream).items()}
+
+
+def _most_rows(program: Program) -> int:
+    batch, rows = batch_symbol(program), max(BATCH_SIZES)
+
+    def largest(rows: int) -> int:
+        sizes = dict.fromkeys(program.symbols, 1) | {batch or "": rows}
+        return max(resolve(count, sizes) for count in program.element_counts)
+
+    while rows > 2 and largest(rows) > max(_MOST_ELEMENTS, largest(1)):
+        rows //= 2
+    return rows

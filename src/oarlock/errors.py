@@ -35,3 +35,7 @@ class JobError(OarlockError, ValueError):
 
 class ExportError(OarlockError, ValueError):
     """A model that cannot be exported, or whose export scores differently."""
+
+
+class DeviceError(OarlockError, RuntimeError):
+    """A GPU that is not there, cannot be used, or has run out of memory."""

@@ -101,7 +101,7 @@ def test_a_bad_line_is_named_and_loses_nothing(oarlock, job, line, cause):
         (["-o", "hyper_parameters.sparse_feature_dim=4", "--resume"], "another model"),
         (["-o", "runner.train_data_dir=test", "--resume"], "the data files have changed"),
         (["-m", "missing.yaml"], "missing.yaml: the job file cannot be read"),
-        (["--backend", "torch"], "no back end 'torch'"),
+        (["--backend", "jax"], "no back end 'jax'"),
         (["--save-every", "0s"], "above zero"),
     ],
 )

@@ -11,18 +11,16 @@ from oarlock.cli.export import export
 from oarlock.cli.mnist import mnist
 from oarlock.cli.options import (
     JOB_FILE,
-    Backend,
+    ChosenEngine,
     Json,
     ModelName,
     Overrides,
-    Threads,
     parse_input_shapes,
     parse_interval,
 )
 from oarlock.cli.reports import TopK, compare, importance, print_details
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
 from oarlock.cli.tables import check, init
-from oarlock.jobs.engine import Engine
 
 app = typer.Typer(
     help="Trains and runs models, compiled to machine code for your CPU.",
@@ -42,12 +40,12 @@ app.add_typer(demos, name="demo")
 
 
 @demos.callback(invoke_without_command=True)
+@with_option_groups
 def demo(
     context: typer.Context,
+    engine: ChosenEngine,
     rows: Annotated[int, Option(min=1, metavar="N", help="Rows to train on.")] = 200_000,
     seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the log and the starting weights.")] = 0,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Train xDeepFM on a generated click log. Downloads nothing and leaves nothing behind. Or name another demo."""
@@ -57,7 +55,7 @@ def demo(
         return
     from oarlock.jobs.demo import run_demo
 
-    results.print_training(run_demo(Engine(backend, threads), rows, seed), True, as_json)
+    results.print_training(run_demo(engine, rows, seed), True, as_json)
 
 
 @app.command()
@@ -65,6 +63,7 @@ def demo(
 def train(
     learning: LearningOptions,
     reading: ReadingOptions,
+    engine: ChosenEngine,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where a table's model is saved.")] = None,
     job: Annotated[Path | None, JOB_FILE] = None,
     overrides: Overrides = None,
@@ -75,8 +74,6 @@ def train(
     ] = "10m",
     resume: Annotated[bool, Option("--resume", help="Continues from the last checkpoint, if there is one.")] = False,
     tensorboard: Annotated[Path | None, Option(metavar="DIR", help="Where to write TensorBoard's event files.")] = None,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Train on a table (--data, --label, --out) or by a job file (-m). Ctrl-C saves a checkpoint and stops."""
@@ -84,7 +81,7 @@ def train(
     from oarlock.jobs.running import train_job
     from oarlock.jobs.settings import is_table_job
 
-    interval, engine = parse_interval(save_every), Engine(backend, threads)
+    interval = parse_interval(save_every)
     if job is None or is_table_job(job):
         from oarlock.jobs.tables import train_table
 
@@ -115,6 +112,7 @@ app.command()(export)
 @with_option_groups
 def evaluate(
     reading: ReadingOptions,
+    engine: ChosenEngine,
     saved: Annotated[Path | None, Argument(metavar="MODEL", help=_MODEL_HELP)] = None,
     data: Annotated[str | None, Argument(metavar="DATA", help=_DATA_HELP)] = None,
     group: Annotated[
@@ -127,8 +125,6 @@ def evaluate(
     job: Annotated[Path | None, JOB_FILE] = None,
     overrides: Overrides = None,
     model: ModelName = None,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Measure MODEL on DATA, or a PaddleRec job's saved epochs on its test data."""
@@ -137,7 +133,6 @@ def evaluate(
     from oarlock.jobs.scoring import evaluate_saved, load_for_scoring
     from oarlock.jobs.settings import is_table_job
 
-    engine = Engine(backend, threads)
     if job and not saved and not is_table_job(job):
         outcomes = evaluate_job(PaddleRecJob(job, overrides or (), model), engine)
     elif saved and data and not (job or overrides or model):
@@ -161,20 +156,19 @@ def evaluate(
 @with_option_groups
 def predict(
     reading: ReadingOptions,
+    engine: ChosenEngine,
     saved: Annotated[Path, Argument(metavar="MODEL", help=_MODEL_HELP)],
     data: Annotated[str, Argument(metavar="DATA", help=_DATA_HELP)],
     out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .tsv, .jsonl, .npy or .parquet.")],
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A column to copy beside the score. May be repeated.")
     ] = None,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Write a score for each row of DATA, in order."""
     from oarlock.jobs.scoring import load_for_scoring, predict_saved
 
-    if (loaded := load_for_scoring(saved, Engine(backend, threads))).reads_tables:
+    if (loaded := load_for_scoring(saved, engine)).reads_tables:
         from oarlock.jobs.tables import predict_table
 
         scored = predict_table(loaded, data, out, keep or (), **reading.given)

@@ -6,12 +6,14 @@ from typing import Annotated
 from typer import Option
 
 from oarlock.cli import results
-from oarlock.cli.options import Backend, Json, Threads
-from oarlock.jobs.engine import Engine
+from oarlock.cli.options import ChosenEngine, Json
+from oarlock.cli.table_options import with_option_groups
 from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
 
 
+@with_option_groups
 def mnist(
+    engine: ChosenEngine,
     network: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(NETWORKS)}.")] = MnistOptions.network,
     data_dir: Annotated[
         Path | None,
@@ -45,8 +47,6 @@ def mnist(
         str, Option(metavar="KIND", help="local and device change nothing. The dist kinds are not supported yet.")
     ] = MnistOptions.kv_store,
     seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the starting weights and the shuffling.")] = 0,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Train a network to read handwritten digits, and test it after each epoch."""
@@ -68,4 +68,4 @@ def mnist(
         lr_factor_epoch=lr_factor_epoch,
         seed=seed,
     )
-    results.print_training(train_mnist(options, Engine(backend, threads)), True, as_json)
+    results.print_training(train_mnist(options, engine), True, as_json)

@@ -1,16 +1,15 @@
 """The options that commands share, and the parsing of their values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from oarlock.runtime.executor import BACKENDS
+from oarlock.runtime.engine import BACKENDS, Engine
 
 _OVERRIDE_FLAGS = ("-o", "--opt")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
@@ -26,8 +25,22 @@ ModelName = Annotated[
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="Compute threads. By default, one per usable core.")
 ]
-Backend = Annotated[str, Option("--backend", metavar="NAME", help=f"One of: {', '.join(BACKENDS)}.")]
+Backend = Annotated[
+    str | None, Option("--backend", metavar="NAME", help=f"One of: {', '.join(BACKENDS)}. By default, by --device.")
+]
 Json = Annotated[bool, Option("--json", help="Prints the result as one JSON object.")]
+
+
+@dataclass(frozen=True)
+class ChosenEngine(Engine):
+    """For `with_option_groups`."""
+
+    backend: Backend = None
+    threads: Threads = None
+    device: Annotated[
+        str | None,
+        Option("--device", metavar="NAME", help="cpu (the default), cuda, or cuda:N for one GPU of several."),
+    ] = None
 
 
 def spread_overrides(arguments: Sequence[str]) -> list[str]:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from oarlock.cli import results
-from oarlock.cli.options import Backend, Json, Threads
+from oarlock.cli.options import ChosenEngine, Json
 from oarlock.cli.table_options import ReadingOptions, with_option_groups
-from oarlock.jobs.engine import Engine
 
 if TYPE_CHECKING:
     from oarlock.jobs.reports.details import Details
@@ -25,20 +24,19 @@ TopK = Annotated[int | None, Option("--k", min=1, metavar="N", help="How many of
 @with_option_groups
 def compare(
     reading: ReadingOptions,
+    engine: ChosenEngine,
     saved: Annotated[list[Path], Argument(metavar="MODEL...", help="Saved models. The first is the baseline.")],
     data: Annotated[str, Option(metavar="PATH", help="Labelled rows that none of them was trained on.")],
     k: TopK = None,
     rows: MostRows = 2_000_000,
     seed: Seed = 0,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Put models side by side on the same rows, with confidence intervals."""
     from oarlock.jobs.reports.comparison import compare
     from oarlock.jobs.scoring import load_for_scoring
 
-    models = ((str(path), load_for_scoring(path, Engine(backend, threads))) for path in saved)
+    models = ((str(path), load_for_scoring(path, engine)) for path in saved)
     found = compare(models, data, rows=rows, seed=seed, k=k, **reading.given)
     if as_json:
         print(json.dumps(_without_nan(asdict(found))))
@@ -56,21 +54,20 @@ def compare(
 @with_option_groups
 def importance(
     reading: ReadingOptions,
+    engine: ChosenEngine,
     saved: Annotated[Path, Argument(metavar="MODEL", help="A model that was trained on a table.")],
     data: Annotated[str, Argument(metavar="DATA", help="Labelled rows that it was not trained on.")],
     metric: Annotated[str | None, Option(metavar="NAME", help="To rank by. By default the first label's loss.")] = None,
     repeats: Annotated[int, Option(min=2, metavar="N", help="Shuffles of each column.")] = 5,
     rows: MostRows = 50_000,
     seed: Seed = 0,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Rank the columns of DATA by how much worse MODEL does when each is shuffled."""
     from oarlock.jobs.reports.importance import importance
     from oarlock.jobs.scoring import load_for_scoring
 
-    model = load_for_scoring(saved, Engine(backend, threads))
+    model = load_for_scoring(saved, engine)
     found = importance(model, data, metric=metric, repeats=repeats, rows=rows, seed=seed, **reading.given)
     if as_json:
         print(json.dumps(_without_nan(asdict(found))))

@@ -7,9 +7,8 @@ from typing import Annotated
 
 from typer import Option
 
-from oarlock.cli.options import JOB_FILE, Backend, Json, ModelName, Overrides, Threads
+from oarlock.cli.options import JOB_FILE, ChosenEngine, Json, ModelName, Overrides
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
-from oarlock.jobs.engine import Engine
 
 
 @with_option_groups
@@ -31,15 +30,14 @@ def init(
 def check(
     learning: LearningOptions,
     reading: ReadingOptions,
+    engine: ChosenEngine,
     job: Annotated[Path | None, JOB_FILE] = None,
     overrides: Overrides = None,
     model: ModelName = None,
-    threads: Threads = None,
-    backend: Backend = "cpu",
     as_json: Json = False,
 ) -> None:
     """Report on a table before a long run: types, gaps, labels, leaks, memory and time. Training reuses the work."""
     from oarlock.jobs.tables.checking import check_table
 
-    findings = check_table(learning.job(job, overrides, reading, model=model), Engine(backend, threads))
+    findings = check_table(learning.job(job, overrides, reading, model=model), engine)
     print(json.dumps(asdict(findings)) if as_json else findings.text)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 from oarlock.errors import DataError
 from oarlock.graph import Program, Value
 from oarlock.inspection.table import Table
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import Trainer
 from oarlock.train.batches import Feed, check_source
 
@@ -20,14 +20,13 @@ def profile(
     batches: Iterable[Feed],
     *,
     scope: Scope | None = None,
-    backend: str | None = None,
-    threads: int | None = None,
+    **options: Unpack[EngineOptions],
 ) -> Table:
     """The time per layer, slowest first, of running `subject` on a copy of its state. A trainer gives the defaults."""
     check_source(batches, 1, "profile's")
     if isinstance(subject, Trainer):
         scope = subject.scope if scope is None else scope
-        backend, threads = backend or subject.backend, threads or subject.executor.threads
+        options = subject.executor.engine.options | options
         subject = subject.step_program
     program = subject if isinstance(subject, Program) else Program({"output": subject})
     copy = (
@@ -35,7 +34,7 @@ def profile(
         if scope is None
         else Scope({name: scope.view(name) for name in program.variables if name in scope}, seed=scope.seed)
     )
-    function = Executor(backend or "cpu", threads=threads, scope=copy, timed=True).compile(program)
+    function = Executor(scope=copy, timed=True, **options).compile(program)
     runs, warming = 0, None
     for batch in batches:
         if warming is None:  # The first run also pays for touching new memory.

@@ -1,11 +1,5 @@
 """Where a task runs."""
 
-from __future__ import annotations
+from oarlock.runtime import Engine
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Engine:
-    backend: str = "cpu"
-    threads: int | None = None
+__all__ = ["Engine"]

@@ -72,8 +72,7 @@ def _trainer(options: MnistOptions, engine: Engine) -> tuple[Trainer, Program]:
         optim.SGD(rate, momentum=0.9, weight_decay=1e-5, name=_OPTIMIZER),
         [Accuracy(logits, labels), Accuracy(logits, labels, top_k=5)],
         seed=options.seed,
-        backend=engine.backend,
-        threads=engine.threads,
+        **engine.options,
     )
     outputs: dict[str, Value] = {"digit": logits.argmax(-1), "probabilities": nn.softmax(logits)}
     return trainer, Program(outputs)

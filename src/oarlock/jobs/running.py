@@ -68,7 +68,7 @@ def train_job(
 def evaluate_job(job: PaddleRecJob, engine: Engine) -> Iterator[tuple[Path, Report]]:
     """Each model that the job names, with its metrics on the test data."""
     _introduce(job)
-    test, executor = job.reader("test"), Executor(engine.backend, threads=engine.threads)
+    test, executor = job.reader("test"), Executor(**engine.options)
     for path in job.evaluated_paths:
         executor.scope.update(job.read_weights(path))
         yield path, job.task.evaluate(executor, test)

@@ -69,7 +69,7 @@ def load_for_scoring(path: Path, engine: Engine) -> SavedModel:
         raise ModelFileError(f"{path}: these are PaddleRec's weights; make a model of them with `oarlock import`")
     if path.suffix == ".params":
         raise ModelFileError(f"{path}: this is an MXNet checkpoint; make a model of it with `oarlock import`")
-    return load(path, backend=engine.backend, threads=engine.threads)
+    return load(path, **engine.options)
 
 
 def _slot_getter(schema: SlotSchema | None, name: str) -> Callable[[Feed], Array]:

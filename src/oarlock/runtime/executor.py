@@ -5,39 +5,25 @@ from __future__ import annotations
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from typing import Any, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.backends import Backend
-from oarlock.errors import FeedError, OarlockError
+from oarlock.errors import FeedError
 from oarlock.graph import Array, Program, Value, ops
 from oarlock.graph.node import rewrite, user_line
 from oarlock.graph.ops.sources import Input
 from oarlock.graph.sizes import Bindings
+from oarlock.runtime.engine import Engine, EngineOptions
 from oarlock.runtime.feeds import bind_sizes, conform, with_ragged_unpacked
 from oarlock.runtime.scope import Scope
 
-BACKENDS = ("cpu", "reference")
 _KEPT_FUNCTIONS = 128
 
 Feeds = Mapping[Any, ArrayLike]
 """Arrays by input name, or by the graph value that they stand in for."""
-
-
-def _make_backend(name: str, threads: int | None) -> Backend:
-    if threads is not None and threads < 1:
-        raise OarlockError(f"the number of threads must be at least 1, not {threads}")
-    if name == "cpu":
-        from oarlock.backends.cpu import CpuBackend  # Loads LLVM, which `import oarlock` should not wait for.
-
-        return CpuBackend(threads)
-    if name == "reference":
-        from oarlock.backends.reference import ReferenceBackend
-
-        return ReferenceBackend()
-    raise OarlockError(f"there is no back end {name!r}; choose from {', '.join(BACKENDS)}")
 
 
 class Function:
@@ -104,13 +90,20 @@ class Function:
 class Executor:
     """Evaluates any values from any feeds, running only what they need.
 
-    `threads` defaults to the cores that this process may use. The result does not depend on it.
+    `options` are the fields of `Engine`, such as `threads` and `device`.
     """
 
     def __init__(
-        self, backend: str = "cpu", *, threads: int | None = None, scope: Scope | None = None, timed: bool = False
+        self,
+        backend: str | None = None,
+        /,
+        *,
+        scope: Scope | None = None,
+        timed: bool = False,
+        **options: Unpack[EngineOptions],
     ) -> None:
-        self.backend = _make_backend(backend, threads)
+        self.engine = Engine(**(options if backend is None else options | {"backend": backend}))
+        self.backend = self.engine.make_backend()
         self.scope = Scope() if scope is None else scope
         self.timed = timed
         self._functions: OrderedDict[str, Function] = OrderedDict()

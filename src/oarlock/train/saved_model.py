@@ -7,14 +7,14 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
 from oarlock.data import SlotSchema
 from oarlock.errors import ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import folders
 from oarlock.train.batches import Feed
 from oarlock.train.tensors import check_tensors, read_tensors, write_tensors
@@ -61,7 +61,7 @@ class SavedModel:
         save(Path(path), self.program.outputs, self.executor.scope, self.schema)
 
 
-def load(path: str | os.PathLike[str], *, backend: str = "cpu", threads: int | None = None) -> SavedModel:
+def load(path: str | os.PathLike[str], **options: Unpack[EngineOptions]) -> SavedModel:
     """A saved model, a checkpoint, or the newest of a folder's versions. No code in the folder is run."""
     files = folders.resolve(Path(path)).files
     try:
@@ -71,7 +71,7 @@ def load(path: str | os.PathLike[str], *, backend: str = "cpu", threads: int | N
     weights = read_tensors(files[folders.WEIGHTS])
     check_tensors(weights, program.variables, files[folders.WEIGHTS])
     schema = _read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
-    return SavedModel(program, Executor(backend, threads=threads, scope=Scope(weights)), schema)
+    return SavedModel(program, Executor(scope=Scope(weights), **options), schema)
 
 
 def _read_schema(path: Path) -> Schema:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Unpack
 
 from oarlock.errors import NonFiniteError, OarlockError
 from oarlock.graph import Program, Value, ops
 from oarlock.graph.node import refuse
 from oarlock.metrics import Metric
 from oarlock.optim import Optimizer
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import saved_model
 from oarlock.train.batches import Batches, check_source
 from oarlock.train.checkpoints import Checkpoints, Subject
@@ -31,6 +32,7 @@ class Trainer:
     Saved models and checkpoints compute `outputs`. With a `schema` they also score raw rows by themselves.
     Weights that `scope` lacks start from its seed, or from `seed` where no scope is given. `frozen` holds the patterns
     of parameters that this trainer leaves alone. The arrays of `fetch` come with each StepEnded event.
+    `options` are the fields of `Engine`, such as `backend`, `threads` and `device`.
     """
 
     def __init__(
@@ -45,15 +47,13 @@ class Trainer:
         fetch: Mapping[str, Value] | None = None,
         seed: int = 0,
         scope: Scope | None = None,
-        backend: str = "cpu",
-        threads: int | None = None,
         progress: bool = True,
+        **options: Unpack[EngineOptions],
     ) -> None:
         if loss.ndim:
             refuse(f"the loss must be one number, not {loss.type}; take its mean")
-        self.executor = Executor(backend, threads=threads, scope=Scope(seed=seed) if scope is None else scope)
+        self.executor = Executor(scope=Scope(seed=seed) if scope is None else scope, **options)
         self.scope = self.executor.scope
-        self.backend = backend
         self.outputs = outputs
         self.schema = schema
         self.progress = progress
@@ -137,7 +137,7 @@ class Trainer:
             return self.executor
         if self._averaged is None:
             over = Scope(seed=self.scope.seed, parent=self.scope)
-            self._averaged = Executor(self.backend, threads=self.executor.threads, scope=over)
+            self._averaged = Executor(scope=over, **self.executor.engine.options)
         self._averaged.scope.update(means)
         return self._averaged
 

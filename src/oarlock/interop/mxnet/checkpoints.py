@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from oarlock.interop.mxnet.operators import LOSS_LAYERS, OPERATORS
 from oarlock.interop.mxnet.params import read_mxnet_params
 from oarlock.interop.mxnet.symbol import BATCH_NORMS, VARIABLE, Symbol, SymbolNode, read_symbol
 from oarlock.interop.weights import Loaded, Missing, Model, assign, kernel_axes, listed
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import SavedModel, saved_model
 
 
@@ -29,8 +30,7 @@ def import_mxnet(
     *,
     symbol: str | os.PathLike[str] | None = None,
     ceil_pooling: bool = False,
-    backend: str = "cpu",
-    threads: int | None = None,
+    **options: Unpack[EngineOptions],
 ) -> SavedModel:
     """The model that predicts as the checkpoint does, also saved in the folder `out` if one is given.
 
@@ -48,7 +48,7 @@ def import_mxnet(
     scope = Scope(translation.weights)
     if out is not None:
         saved_model.save(Path(out), outputs, scope)
-    return SavedModel(Program(outputs), Executor(backend, threads=threads, scope=scope), None)
+    return SavedModel(Program(outputs), Executor(scope=scope, **options), None)
 
 
 def load_mxnet_weights(

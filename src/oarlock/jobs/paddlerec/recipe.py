@@ -49,8 +49,7 @@ class Task:
             outputs=self.outputs,
             schema=self.schema,
             scope=scope,
-            backend=engine.backend,
-            threads=engine.threads,
+            **engine.options,
         )
 
     def evaluate(self, executor: Executor, batches: Batches) -> Report:

@@ -64,9 +64,8 @@ def make_trainer(
         outputs=task.outputs,
         schema=encoder,
         scope=Scope(seed=job.seed),
-        backend=engine.backend,
-        threads=engine.threads,
         progress=progress,
+        **engine.options,
     )
 
 

@@ -1,0 +1,62 @@
+"""Where and how programs run."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict, dataclass
+from typing import TypedDict, cast
+
+from oarlock.backends import Backend
+from oarlock.errors import DeviceError, OarlockError
+
+BACKENDS = ("cpu", "reference", "torch")
+
+
+class EngineOptions(TypedDict, total=False):
+    """The fields of `Engine` as keywords, which `Executor`, `Trainer` and `load` all take."""
+
+    backend: str | None
+    threads: int | None
+    device: str | None
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: str | None = None
+    """By default `cpu`, and `torch` on a GPU."""
+    threads: int | None = None
+    """By default, the cores that this process may use."""
+    device: str | None = None
+    """`cpu` (the default), `cuda` or `cuda:N`."""
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise OarlockError(f"the number of threads must be at least 1, not {self.threads}")
+        if self.backend not in (None, *BACKENDS):
+            raise OarlockError(f"there is no back end {self.backend!r}; choose from {', '.join(BACKENDS)}")
+        if self.device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(self.device)):
+            raise DeviceError(f"there is no device {self.device!r}; choose cpu, cuda, or one GPU of several, as cuda:1")
+        if self.on_gpu and self.backend not in (None, "torch"):
+            raise DeviceError(f"the {self.backend} back end cannot run on a GPU; leave the back end out, or name torch")
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device is not None and str(self.device) != "cpu"
+
+    @property
+    def options(self) -> EngineOptions:
+        return cast(EngineOptions, asdict(self))
+
+    def make_backend(self) -> Backend:
+        """Imports it only now: `import oarlock` should wait for neither LLVM nor PyTorch."""
+        if self.on_gpu or self.backend == "torch":
+            from oarlock.backends.torch import make_backend
+
+            return make_backend(str(self.device or "cpu"), self.threads)
+        if self.backend == "reference":
+            from oarlock.backends.reference import ReferenceBackend
+
+            return ReferenceBackend()
+        from oarlock.backends.cpu import CpuBackend
+
+        return CpuBackend(self.threads)

@@ -9,8 +9,11 @@ import scipy.special
 from oarlock.errors import FeedError, IdError, NonFiniteError
 from oarlock.graph import Ragged, ops
 from oarlock.graph.ops.windows import OverlapAdd
-from oarlock.graph.types import DTYPES, FLOATS, INTEGERS, NUMBERS
+from oarlock.graph.types import HALVES, INTEGERS
 
+FLOATS = ("float32", "float64")  # The 16-bit ones have a family of their own.
+NUMBERS = (*INTEGERS, *FLOATS)
+DTYPES = ("bool", *NUMBERS)
 BITS = ("bool", *INTEGERS)
 SIGNED = ("int32", "int64", *FLOATS)
 B = "batch"
@@ -645,7 +648,38 @@ SEGMENTS = [
     Case("require", lambda x: ops.where(ops.require(x == x, "a NaN"), x, 0), np.copy, [X], NUMBERS),
 ]
 
+
+def in_sixteen_bits(half):
+    """Operands are eighths, so that sums are exact in float32 and only the last rounding shows."""
+
+    def eighths(*shape):
+        return Arg(*shape, draw=lambda generator, shape, _: generator.integers(-120, 120, shape) / 8)
+
+    def case(name, build, numpy, *operands):
+        def built(*xs):
+            return build(*(x.astype(half) if x.dtype == "float32" else x for x in xs)).astype("float32")
+
+        def expected(*xs):
+            return np.asarray((numpy or build)(*xs)).astype(half).astype("float32")
+
+        return Case(f"{name} in {half}", built, expected, list(operands), ("float32",))
+
+    return [
+        case("cast", lambda x: x, None, X),
+        case("multiply", lambda a, b: a * b, None, eighths(B, 5), eighths(5)),
+        case("sum", lambda x: x.sum(0), None, eighths(B, 5)),
+        case("views", lambda x: x.T[1:4], None, X),
+        case("join", lambda a, b: ops.concat([a, b], 1), lambda a, b: np.concatenate([a, b], 1), X, X),
+        case("where", ops.where, np.where, MASK, X, X),
+        case("take", lambda table, at: table[at], None, Arg(9, 20), ids(B, below=9)),
+        case("product", lambda a, b: a @ b, None, eighths(B, 35), eighths(35, 20)),
+        case("product over rows", lambda a, b: a.T @ b, None, eighths(B, 18), eighths(B, 21)),
+        case("dot product", lambda a, b: a @ b, None, eighths(B, 6), eighths(6)),
+    ]
+
+
 FAMILIES = {
+    "halves": [case for half in HALVES for case in in_sixteen_bits(half)],
     "segments": SEGMENTS,
     "branches": BRANCHES,
     "derived": DERIVED,
@@ -678,7 +712,7 @@ BUILD_MISTAKES = [
     ("bitwise_and: wants bool or", lambda x, i: x & x),
     ("shift_right: wants uint8 or", lambda x, i: ops.shift_right(x, 1)),
     ("where: wants a bool condition", lambda x, i: ops.where(x, 1, 0)),
-    ("cast: 'float16' is not an element type", lambda x, i: x.astype("float16")),
+    ("cast: 'complex64' is not an element type", lambda x, i: x.astype("complex64")),
     ("require_finite: wants floats", lambda x, i: ops.require_finite(i, "i")),
     ("reshape: wants as many elements", lambda x, i: x.reshape(7, 5)),
     ("reshape: float32[batch, 5] cannot take", lambda x, i: x.reshape(-1, 2)),

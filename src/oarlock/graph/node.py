@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
 from oarlock.errors import GraphError
 from oarlock.graph.sizes import Bindings, Formula, Size, Symbol, symbols_of
-from oarlock.graph.types import Array, Type
+from oarlock.graph.types import HALVES, Array, Type
 from oarlock.graph.value import Value
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ class Op(ABC):
 
     by_name: ClassVar[dict[str, type[Op]]] = {}
     kind: ClassVar[str]
+    widens: ClassVar[bool] = False
+    """Whether calling it on 16-bit floats puts casts around it, so that no back end meets it with those."""
 
     def __init_subclass__(cls) -> None:
         cls.kind = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
@@ -119,6 +121,9 @@ class Op(ABC):
         return ()
 
     def __call__(self, *inputs: Value) -> Value:
+        if self.widens and (half := next((x.dtype for x in inputs if x.dtype in HALVES), None)):
+            wide = self(*(x.astype("float32") if x.dtype == half else x for x in inputs))
+            return wide.astype(half) if wide.dtype == "float32" else wide
         (output,) = Node(self, inputs).outputs
         return output
 
@@ -142,6 +147,7 @@ class Node:
         location = inherited if location is None else location
         self.location: str = user_line() if location is None else location
         try:
+            expect(not (op.widens and any(x.dtype in HALVES for x in self.inputs)), "no 16-bit floats")
             types = op.infer(self.input_types)
         except GraphError as error:
             got = f", got {', '.join(map(str, self.input_types))}" if self.inputs else ""

@@ -99,7 +99,9 @@ def _encode(option: Any) -> Any:
         case Course():
             return {name: _encode(each) for name, each in vars(option).items()}
         case np.ndarray():
-            data = base64.b64encode(option.astype(option.dtype.newbyteorder("<")).tobytes()).decode()
+            data = base64.b64encode(
+                option.view(f"u{option.itemsize}").astype(f"<u{option.itemsize}").tobytes()
+            ).decode()
             return {"shape": option.shape, "dtype": option.dtype.name, "base64": data}
     return option
 
@@ -137,8 +139,9 @@ def _decode_bound(data: Any, depth: int) -> Any:
 
 def _decode_constant(data: dict[str, Any]) -> Value:
     dtype = Type((), data["dtype"]).dtype
-    stored = "u1" if dtype == "bool" else np.dtype(dtype).newbyteorder("<")
-    return constant(np.frombuffer(base64.b64decode(data["base64"]), stored).reshape(data["shape"]), dtype)
+    size = np.dtype(dtype).itemsize
+    bits = np.frombuffer(base64.b64decode(data["base64"]), f"<u{size}").astype(f"u{size}").reshape(data["shape"])
+    return constant(bits if dtype == "bool" else bits.view(dtype), dtype)
 
 
 def _exactly(data: Any, kind: type) -> Any:

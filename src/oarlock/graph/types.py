@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
+import numpy as np
 from numpy.typing import NDArray
 
 from oarlock.errors import GraphError
@@ -12,13 +14,31 @@ from oarlock.graph.sizes import Shape, Size, product, terms_of
 
 Array: TypeAlias = NDArray[Any]
 
-FLOATS = ("float32", "float64")
+HALVES = ("float16", "bfloat16")
+"""Types to store and to multiply in. All other arithmetic on them is done in float32, and its result rounded."""
+FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = ("uint8", "int32", "int64")
 NUMBERS = (*INTEGERS, *FLOATS)
 DTYPES = ("bool", *NUMBERS)  # In order of promotion.
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**48  # Keeps every byte offset far inside 64 bits.
+
+
+def kind_of(array: Array) -> str:
+    """NumPy's letter for the kind of element, which NumPy does not give for bfloat16."""
+    return "f" if array.dtype.name in HALVES else array.dtype.kind
+
+
+def converted(array: Array, dtype: str) -> Array:
+    """`astype`, which by itself would round twice on the way to bfloat16: first to float32."""
+    if dtype == "bfloat16" and array.dtype.kind in "iuf" and not np.can_cast(array.dtype, np.float32):
+        wide = array.astype(np.float64)
+        near = np.asarray(wide, np.float32)
+        # Rounding to odd keeps what the second rounding needs to know.
+        odd = (near.view(np.uint32) - (abs(near) > abs(wide))) | (near != wide)
+        array = np.asarray(odd, np.uint32).view(np.float32)
+    return array.astype(dtype)
 
 
 @dataclass(frozen=True, repr=False)

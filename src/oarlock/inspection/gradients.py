@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
 from oarlock.graph import Array, Parameter, Program, Value, ops
@@ -91,7 +92,7 @@ class _Probe:
         self._start = start
         self._shares = shares
         self._step = step
-        self._rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
+        self._rounding = _ROUNDINGS * float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
         self._centre = function(start).astype(np.float64)
 
     def compare(self, name: str, place: tuple[int, ...], claimed: float, tolerance: float) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -108,7 +109,7 @@ class CrossEntropy(Mean):
         if probabilities.dtype not in FLOATS or not probabilities.ndim or labels.shape != probabilities.shape[:-1]:
             refuse(f"{self.name}: wants a row of probabilities for each label, got {probabilities.type}, {labels.type}")
         chosen = ops.take_along_axis(probabilities, labels[..., None])[..., 0]
-        epsilon = float(np.finfo(probabilities.dtype).eps)
+        epsilon = float(ml_dtypes.finfo(probabilities.dtype).eps)  # type: ignore[no-untyped-call]
         # A negative number is a logit given by mistake, and is left to make the result NaN.
         super().__init__(-ops.log(ops.where(abs(chosen) < epsilon, epsilon, chosen)), weights)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+import ml_dtypes
 
 from oarlock.graph import Initializer, Ragged, Value, ops, ragged_scan
 from oarlock.graph.ragged import expect_aligned
@@ -77,7 +77,7 @@ def _log_partition(scores: Ragged, transitions: Value) -> Value:
 
 def _by_products(scores: Ragged, transitions: Value) -> tuple[Value, Value]:
     # A sum above this has lost nothing that matters to terms that fell below the smallest float.
-    floor = float(np.finfo(scores.rows.dtype).tiny) ** 0.75
+    floor = float(ml_dtypes.finfo(scores.rows.dtype).tiny) ** 0.75  # type: ignore[no-untyped-call]
     best_arrivals = ops.stop_gradient(transitions.max(0))
     moves = ops.exp(transitions - best_arrivals)
     rows = scores.rows + ops.where(scores.is_first[:, None], 0, best_arrivals)

@@ -14,7 +14,7 @@ from oarlock.graph import Array, Program, Value
 from oarlock.graph.node import user_line
 from oarlock.graph.ragged import OFFSETS, ROWS
 from oarlock.graph.sizes import Bindings, resolve, resolve_shape, shifted_symbol, symbols_of
-from oarlock.graph.types import MAX_ELEMENTS
+from oarlock.graph.types import FLOATS, MAX_ELEMENTS, converted, kind_of
 
 
 def conform(name: str, contents: ArrayLike, value: Value) -> Array:
@@ -25,11 +25,11 @@ def conform(name: str, contents: ArrayLike, value: Value) -> Array:
         raise FeedError(f"{name} wants {value.type}, got rows of unequal lengths{user_line()}") from error
     if array.dtype == value.dtype:
         return array
-    if array.dtype.kind in "biuf":
+    if kind_of(array) in "biuf":
         with np.errstate(all="ignore"):
-            converted = array.astype(value.dtype)
-        if converted.dtype.kind == "f" or np.array_equal(converted, array):
-            return converted
+            result = converted(array, value.dtype)
+        if value.dtype in FLOATS or np.array_equal(result, array):
+            return result
     raise FeedError(f"{name} wants {value.type}, got {array.dtype} values that {value.dtype} cannot hold{user_line()}")
 
 

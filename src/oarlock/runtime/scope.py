@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from oarlock.errors import FeedError
 from oarlock.graph import Array, Variable
+from oarlock.graph.types import kind_of
 
 
 class Scope(MutableMapping[str, Array]):
@@ -70,7 +71,7 @@ class Scope(MutableMapping[str, Array]):
     def __setitem__(self, name: str, contents: ArrayLike) -> None:
         array, held = np.asarray(contents), self._arrays.get(name)
         # Only floats may lose precision on the way.
-        casting: Final = "same_kind" if held is not None and held.dtype.kind == "f" else "safe"
+        casting: Final = "same_kind" if held is not None and kind_of(held) == "f" else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):
             held[...] = array
         else:

@@ -35,7 +35,7 @@ def _address(array: Array) -> int:
     # The first way is four times as quick, and this runs for every feed and output of every step.
     return (
         ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-        if array.size and array.flags.carray
+        if array.size and array.flags.carray and array.dtype.isbuiltin == 1
         else array.ctypes.data
     )
 

@@ -14,7 +14,7 @@ from oarlock.graph.node import Backward, Cotangent, Op, expect, refuse
 from oarlock.graph.ops.sources import constant, size_value
 from oarlock.graph.ops.views import broadcast_to, only
 from oarlock.graph.sizes import Bindings, Formula, Shape
-from oarlock.graph.types import DTYPES, FLOATS, INTEGERS, NUMBERS, Array, Type
+from oarlock.graph.types import DTYPES, FLOATS, HALVES, INTEGERS, NUMBERS, Array, Type, converted, kind_of
 from oarlock.graph.value import Operand, Value
 
 BITS = ("bool", *INTEGERS)
@@ -79,6 +79,7 @@ FUNCTIONS: dict[str, Function] = {
 class Elementwise(Op):
     """A row of FUNCTIONS, on operands of one type."""
 
+    widens = True
     function: str
 
     @property
@@ -124,8 +125,8 @@ class Cast(Op):
         return [Type(only(inputs).shape, self.dtype)]
 
     def evaluate(self, inputs: Sequence[Array], sizes: Bindings) -> Sequence[Array]:
-        (x,) = inputs
-        result = x.astype(self.dtype)
+        x = inputs[0].astype("float32") if inputs[0].dtype.name in HALVES else inputs[0]
+        result = converted(x, self.dtype)
         if x.dtype.kind == "f" and self.dtype in INTEGERS:
             limits = np.iinfo(self.dtype)
             result = np.where(x >= limits.max, limits.max, np.where(x <= limits.min, limits.min, result))
@@ -138,6 +139,7 @@ class Cast(Op):
 
 @dataclass(frozen=True)
 class RequireFinite(Op):
+    widens = True
     subject: str
 
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:
@@ -194,10 +196,12 @@ def common_dtype(operands: Sequence[Operand]) -> str:
     def kind(dtype: str) -> int:
         return (dtype != "bool") + (dtype in FLOATS)
 
-    dtype = max((x.dtype for x in operands if isinstance(x, Value)), key=DTYPES.index, default="bool")
+    given = {x.dtype for x in operands if isinstance(x, Value)}
+    # Neither of the 16-bit types holds the other.
+    dtype = max(given | {"float32"} if given >= {*HALVES} else given, key=DTYPES.index, default="bool")
     for x in operands:
         if not isinstance(x, Value):
-            letter = "i" if isinstance(x, Formula) else np.asarray(x).dtype.kind
+            letter = "i" if isinstance(x, Formula) else kind_of(np.asarray(x))
             if letter not in "biuf":
                 refuse(f"{x!r} is not a number, an array of numbers or a graph value")
             dtype = max(dtype, {"b": "bool", "f": "float32"}.get(letter, "int64"), key=kind)
@@ -230,6 +234,9 @@ def apply(function: str, *operands: Operand) -> Value:
     dtype = common_dtype(operands)
     if FUNCTIONS[function].dtypes == FLOATS and dtype not in FLOATS:
         dtype = "float32"
+    if dtype in HALVES:  # A number such as 1e-8 or a large count may not fit in 16 bits.
+        wide = apply(function, *(as_value(x, "float32") for x in operands))
+        return wide if wide.dtype == "bool" else cast(wide, dtype)
     return Elementwise(function)(*broadcast_together(function, [as_value(x, dtype) for x in operands]))
 
 

@@ -67,6 +67,7 @@ class Take(Op):
 class SegmentSum(Op):
     """Adds each row to the segment that its id names. The ids' axes stand at `axis` of the rows."""
 
+    widens = True
     axis: int
     segments: Size
 

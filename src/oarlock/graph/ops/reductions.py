@@ -15,7 +15,7 @@ from oarlock.graph.ops.elementwise import as_value, broadcast_shape, cast, commo
 from oarlock.graph.ops.sources import arange
 from oarlock.graph.ops.views import broadcast_axes, broadcast_to, expect_axes, normal_axis, only, reshape, transpose
 from oarlock.graph.sizes import Bindings, Size, product
-from oarlock.graph.types import FLOATS, NUMBERS, Array, Type
+from oarlock.graph.types import FLOATS, HALVES, NUMBERS, Array, Type
 from oarlock.graph.value import Axes, Value
 
 _USUAL_SIZE = 256  # Stands in for a run-time size when choosing the order of contractions.
@@ -25,6 +25,7 @@ _USUAL_SIZE = 256  # Stands in for a run-time size when choosing the order of co
 class Reduce(Op):
     """Combines along `axes` with the element-wise `function` add, maximum or minimum."""
 
+    widens = True
     function: str
     axes: tuple[int, ...]
 
@@ -65,7 +66,10 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Einsum(Op):
-    """A product of two operands, summed over the letters that `result` lacks. No letter belongs to one term only."""
+    """A product of two operands, summed over the letters that `result` lacks. No letter belongs to one term only.
+
+    Operands of 16-bit floats give float32, in which they are summed.
+    """
 
     left: str
     right: str
@@ -81,7 +85,8 @@ class Einsum(Op):
         expect((len(self.left), len(self.right)) == (inputs[0].rank, inputs[1].rank), f"the axes of {self.formula}")
         extents = self.extents(inputs)
         expect(tuple(extents[c] for c in self.left) == inputs[0].shape, f"one size for each letter of {self.formula}")
-        return [Type(tuple(extents[c] for c in self.result), inputs[0].dtype)]
+        dtype = "float32" if inputs[0].dtype in HALVES else inputs[0].dtype
+        return [Type(tuple(extents[c] for c in self.result), dtype)]
 
     @property
     def formula(self) -> str:
@@ -91,13 +96,15 @@ class Einsum(Op):
         return dict(zip(self.left + self.right, inputs[0].shape + inputs[1].shape, strict=True))
 
     def evaluate(self, inputs: Sequence[Array], sizes: Bindings) -> Sequence[Array]:
-        return [np.asarray(np.einsum(self.formula, *inputs, optimize=True), inputs[0].dtype)]
+        wide = [x.astype("float32") if x.dtype.name in HALVES else x for x in inputs]
+        return [np.asarray(np.einsum(self.formula, *wide, optimize=True), wide[0].dtype)]
 
     def gradient(self, step: Backward) -> Sequence[Cotangent]:
         left, right = step.inputs
+        cotangent = cast(step.cotangent, left.dtype)
         return [
-            Einsum(self.result, self.right, self.left)(step.cotangent, right),
-            Einsum(self.left, self.result, self.right)(left, step.cotangent),
+            cast(Einsum(self.result, self.right, self.left)(cotangent, right), left.dtype),
+            cast(Einsum(self.left, self.result, self.right)(left, cotangent), left.dtype),
         ]
 
 
@@ -117,6 +124,8 @@ def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    if x.dtype in HALVES:  # The sum may overflow where the mean does not.
+        return cast(mean(cast(x, "float32"), axis, keepdims), x.dtype)
     return sum(x, axis, keepdims) / product(x.shape[each] for each in _normal_axes(x, axis))
 
 
@@ -158,7 +167,7 @@ def einsum(formula: str, *operands: Value) -> Value:
         needed = result + "".join(term for term, _ in pending)
         (left, a), (right, b) = _sum_out(left, a, right + needed), _sum_out(right, b, left + needed)
         kept = "".join(c for c in dict.fromkeys(left + right) if c in needed) if pending else result
-        pending.append((kept, Einsum(left, right, kept)(a, b)))
+        pending.append((kept, cast(Einsum(left, right, kept)(a, b), dtype)))
     term, x = _sum_out(*pending[0], result)
     return transpose(x, [term.index(c) for c in result])
 
@@ -187,4 +196,5 @@ def matmul(left: Value | Array, right: Value | Array) -> Value:
         shape = broadcast_shape("matmul", [Type(x.shape[:-2], dtype) for x in (a, b)])
         a, b = (broadcast_to(x, (*shape, *x.shape[-2:])) for x in (a, b))
     result = stack + "m" * (a.ndim > 1) + "n" * (b.ndim > 1)
-    return Einsum((stack + "mk")[-a.ndim :], (stack + "kn")[-b.ndim :] if b.ndim > 1 else "k", result)(a, b)
+    op = Einsum((stack + "mk")[-a.ndim :], (stack + "kn")[-b.ndim :] if b.ndim > 1 else "k", result)
+    return cast(op(a, b), dtype)

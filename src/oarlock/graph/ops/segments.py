@@ -46,6 +46,7 @@ class Owners(Op):
 class SegmentMax(Op):
     """The largest of the rows with each id, and −∞ where there are none."""
 
+    widens = True
     segments: Size
 
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:

@@ -20,6 +20,8 @@ from oarlock.graph.value import Value
 class Argsort(Op):
     """The places that sort the last axis upward. Equal elements keep their order, and NaN comes last."""
 
+    widens = True
+
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:
         expect(only(inputs).rank and inputs[0].dtype in NUMBERS, "numbers with at least one axis")
         return [Type(inputs[0].shape, "int64")]

@@ -69,6 +69,7 @@ class Windows(Op):
 class OverlapAdd(Op):
     """Adds windows back into axes of the given `lengths`."""
 
+    widens = True
     axis: int
     lengths: Shape
     strides: tuple[int, ...]

@@ -10,11 +10,13 @@ from typing import TypeAlias, overload
 
 import numpy as np
 
+from oarlock.backends.cpu.emit import halves
 from oarlock.backends.cpu.target import Target
+from oarlock.graph.types import HALVES
 
 _IR_TYPES = {
     "bool": "i1", "uint8": "i8", "int32": "i32", "int64": "i64", "float32": "float", "float64": "double",
-    "pointer": "ptr",
+    "pointer": "ptr", "float16": "i16", "bfloat16": "i16",
 }  # fmt: skip
 
 Int: TypeAlias = "Reg | int"
@@ -60,7 +62,7 @@ class Reg:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return self.dtype in ("float32", "float64")
 
     @property
     def is_signed(self) -> bool:
@@ -119,6 +121,10 @@ class Reg:
             return self
         if "pointer" in (dtype, self.dtype):
             return self._converted("inttoptr" if dtype == "pointer" else "ptrtoint", dtype)
+        if self.dtype in HALVES:
+            return halves.widened(self._converted("zext", "int32"), self.dtype).to(dtype)
+        if dtype in HALVES:
+            return halves.rounded(self, dtype)._converted("trunc", dtype)
         if dtype == "bool":
             return self.differs(0)
         wider = self.dtype == "bool" or _bytes(dtype) > _bytes(self.dtype)
@@ -264,7 +270,9 @@ class Code:
     def number(self, value: Reg | float, dtype: str = "int64", lanes: int = 1) -> Reg:
         if isinstance(value, Reg):
             return value.spread(max(lanes, value.lanes))
-        if dtype.startswith("float"):
+        if dtype in HALVES:
+            text = str(np.array(value, dtype).view("int16"))
+        elif dtype.startswith("float"):
             text = "0x" + struct.pack(">d", np.dtype(dtype).type(value)).hex()
         else:
             text = str(bool(value)).lower() if dtype == "bool" else str(int(value))

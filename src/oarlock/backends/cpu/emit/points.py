@@ -11,6 +11,7 @@ from oarlock.backends.cpu.emit.code import Address, Int, Reg
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE, Coordinates, Span, Task
 from oarlock.backends.cpu.plan.expressions import Buffer, Expr, Index, Loop, estimate, load, subexpressions
 from oarlock.backends.cpu.plan.kernels import Store
+from oarlock.graph.types import FLOATS
 
 
 class Point:
@@ -49,7 +50,7 @@ class Point:
         operands = [self.value(operand) for operand in expr.operands]
         match expr.kind, expr.index:
             case "constant", _:
-                number = float(expr.detail) if expr.dtype.startswith("float") else ast.literal_eval(expr.detail)
+                number = float(expr.detail) if expr.dtype in FLOATS else ast.literal_eval(expr.detail)
                 return code.number(number, expr.dtype)
             case "position", Index() as index:
                 return code.number(self.offset(index))

@@ -8,7 +8,7 @@ from oarlock.graph.node import Node
 from oarlock.graph.ops.reductions import Einsum, Reduce
 from oarlock.graph.ops.views import broadcast_axes
 from oarlock.graph.sizes import product
-from oarlock.graph.types import FLOATS
+from oarlock.graph.types import FLOATS, HALVES
 
 _LEAST_REUSE = 2
 
@@ -34,4 +34,10 @@ def thin_einsum_as_reduction(node: Node) -> Value | None:
     return Reduce("add", tuple(range(len(op.result), len(letters))))(products) if summed else products
 
 
-RULES = [thin_einsum_as_reduction]
+def widen_half_einsum(node: Node) -> Value | None:
+    if isinstance(node.op, Einsum) and node.inputs[0].dtype in HALVES:
+        return node.op(*(x.astype("float32") for x in node.inputs))
+    return None
+
+
+RULES = [widen_half_einsum, thin_einsum_as_reduction]

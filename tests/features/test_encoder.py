@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from oarlock.errors import DataError, JobError
 from oarlock.features import Category, Cross, History, Label, Multi, Number, Time
-from oarlock.features.encoder import hashed_rows
+from oarlock.features.coder import hashed_rows
 from oarlock.features.fitting import held_out
 from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, bucketed, hash_keys
 from oarlock.features.streaming import TableBatches
@@ -96,7 +96,8 @@ def test_counting_is_exact_or_keeps_the_common_keys(memory):
 @pytest.mark.parametrize("edges", range(10))
 def test_buckets_match_numpy(edges):
     numbers, cuts = np.arange(-1, 11, 0.5), np.arange(float(edges))
-    assert bucketed(np.append(numbers, np.nan), cuts).tolist() == [*(cuts.searchsorted(numbers, "right") + 1), 0]
+    (found,) = bucketed(np.append(numbers, np.nan)[None], cuts, np.array([[0, 0, edges]]))
+    assert found.tolist() == [*(cuts.searchsorted(numbers, "right") + 1), 0]
 
 
 def test_numbers_are_scaled_and_bucketed():

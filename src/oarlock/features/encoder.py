@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 from oarlock.data.tables import Chunk, Table
 from oarlock.errors import DataError, JobError, ModelFileError
 from oarlock.features.census import Census
+from oarlock.features.coder import Coder
 from oarlock.features.declared import MAX_ROWS, TIME_PARTS, Category, Cross, Feature, History, Multi, Number, Spec, Time
 from oarlock.features.encoded import ROW, as_column
-from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, Hashes, mixed
+from oarlock.features.kernels import FIRST_KEY
 from oarlock.features.layout import IdField, Layout, ListField, NumberField
-from oarlock.features.numbers import FittedNumber, Floats
+from oarlock.features.numbers import FittedNumber
 from oarlock.features.reading import RowReader, Rows
 from oarlock.features.targets import Target
 from oarlock.features.vocabulary import Vocabulary
-from oarlock.graph.ragged import ROWS
+from oarlock.graph.ragged import OFFSETS, ROWS
 
 FORMAT_VERSION = 1
-Ids = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
@@ -115,55 +115,21 @@ class Encoder:
             f"{self.unnamed_columns}; give the same columns in the same order (only scoring can do without the label)"
         )
 
-    def encode(self, rows: Rows) -> Encoded:
-        layout, count = self.layout, len(rows.places)
-        census = Census(count, rows.rejected)
-        local: dict[str, Ids] = {}
-        dense = []
-        for feature in self.spec.features:
-            name = feature.name
-            if isinstance(feature, Category):
-                local[name] = self._category_rows(feature, rows, census)
-            elif not isinstance(feature, Cross):
-                numbers = rows.numbers[name]
-                census.missing[name] = int(np.count_nonzero(np.isnan(numbers)))
-                if isinstance(feature, Time):
-                    local |= {f"{name}.{part}": _time_rows(numbers, part) for part in feature.parts}
-                elif isinstance(feature, Number):
-                    fitted = self.numbers[name]
-                    local |= {f"{name}.{kind}": fitted.buckets(kind, numbers) for kind in feature.bucket_kinds}
-                    if feature.scale != "omit":
-                        dense.append(fitted.scaled(feature, numbers))
-        sizes = {each.name: each.rows for each in layout.ids}
-        for cross in (each for each in self.spec.features if isinstance(each, Cross)):
-            parts = [(local[name], sizes[name]) for name in self.spec.crossed_fields(cross)]
-            local[cross.name] = _crossed_rows(parts, sizes[cross.name])
+    @cached_property
+    def coder(self) -> Coder:
+        return Coder(self.spec, self.layout, self.numbers, self.vocabularies)
 
+    def encode(self, rows: Rows) -> Encoded:
+        feeds, tally = self.coder.feeds(self.coder.stacked(rows), np.int32)
+        if rows.labels:
+            feeds["label"] = np.ascontiguousarray(np.array(rows.labels, np.float32).T)
         columns = {ROW: pa.array(rows.places)}
-        matrices = {"ids": [local[each.name] + each.first_row for each in layout.ids], "dense": dense}
-        for name, vectors in (matrices | {"label": rows.labels}).items():
-            if vectors:
-                matrix = np.array(vectors, np.int32 if name == "ids" else np.float32)
-                columns[name] = as_column(np.ascontiguousarray(matrix.T))
-        for each in layout.lists:
-            offsets = rows.keys[each.name].offsets
-            columns[each.name + ROWS] = pa.ListArray.from_arrays(offsets, local[each.name] + each.first_row)
+        columns |= {name: as_column(feeds[name]) for name in ("ids", "dense", "label") if name in feeds}
+        for name in (each.name for each in self.layout.lists):
+            columns[name + ROWS] = pa.ListArray.from_arrays(feeds[name + OFFSETS], feeds[name + ROWS])
         if rows.weights is not None:
             columns["weight"] = pa.array((rows.weights / self.mean_weight).astype(np.float32))
-        return Encoded(pa.record_batch(columns), rows.chunk, census)
-
-    def _category_rows(self, feature: Category, rows: Rows, census: Census) -> Ids:
-        name, keys, owner = feature.name, rows.keys[feature.name], self._owner(feature)
-        present = keys.hashes != 0
-        census.values[name] = values = int(np.count_nonzero(present))
-        filled = values if keys.offsets is None else int(np.count_nonzero(np.diff(keys.offsets)))
-        census.missing[name] = len(rows.places) - filled
-        if owner.hash_buckets:
-            return hashed_rows(keys.hashes, owner.hash_buckets)
-        found = self.vocabularies[owner.name].rows(keys.hashes)
-        census.unseen[name] = values - int(np.count_nonzero(found))
-        fallback = np.int32(UNKNOWN if feature.fallback == "unknown" else MISSING)
-        return np.asarray(np.maximum(found, present * fallback))
+        return Encoded(pa.record_batch(columns), rows.chunk, self.coder.census(tally, len(rows.places), rows.rejected))
 
     def with_item_keys(self, outputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """A retrieval model's outputs with its `items` as text. Other models' outputs stay as they are."""
@@ -218,28 +184,3 @@ class Encoder:
 def unnamed_columns(table: Table) -> int:
     by_place = table.columns == [f"c{place}" for place in range(len(table.columns))]
     return len(table.columns) if by_place and not table.has_header else 0
-
-
-def hashed_rows(hashes: Hashes, buckets: int) -> Ids:
-    return np.where(hashes == 0, MISSING, (hashes % np.uint64(buckets)).astype(np.int32) + FIRST_KEY)
-
-
-def _time_rows(seconds: Floats, part: str) -> Ids:
-    missing = np.isnan(seconds)
-    hours = np.floor(np.where(missing, 0, seconds) / 3600).astype(np.int64)
-    days = hours // 24
-    if part in ("hour", "weekday"):
-        value = hours % 24 if part == "hour" else (days + 3) % 7  # 1970 began on a Thursday.
-    else:
-        months = days.astype("datetime64[D]").astype("datetime64[M]")
-        value = months.astype(np.int64) % 12 if part == "month" else days - months.astype("M8[D]").astype(np.int64)
-    return np.where(missing, MISSING, value + 1).astype(np.int32)
-
-
-def _crossed_rows(parts: Sequence[tuple[Ids, int]], rows: int) -> Ids:
-    combined = np.zeros(len(parts[0][0]), np.uint64)
-    for ids, size in parts:
-        combined = combined * np.uint64(size) + ids.astype(np.uint64)
-    if rows < math.prod(size for _, size in parts):
-        combined = mixed(combined) % np.uint64(rows)
-    return combined.astype(np.int32)

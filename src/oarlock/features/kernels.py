@@ -117,16 +117,37 @@ def count(table: Hashes, keys: Hashes, room: int, enough: int) -> tuple[int, int
 
 
 @_entry_point
-def bucketed(numbers: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.int32]:
-    """0 for NaN, and otherwise one more than the count of `edges` at or below the number."""
-    buckets = np.empty(len(numbers), np.int32)
-    for place in range(len(numbers)):
-        number, below, span = numbers[place], 0, len(edges)
-        while span > 1:  # A search without branches, since each would be a coin toss.
-            half = span >> 1
-            below += half * (edges[np.uint64(below + half - 1)] <= number)
-            span -= half
-        if span:
-            below += edges[np.uint64(below)] <= number
-        buckets[place] = (below + 1) * (number == number)
+def settle(rows: NDArray[np.int32], hashes: Hashes, fallbacks: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Gives each feature's fallback to its keys that have no row. Returns its counts of keys, and of those keys."""
+    counts = np.empty((2, len(rows)), np.int64)
+    for feature in range(len(rows)):
+        present, unseen, fallback = 0, 0, fallbacks[feature]
+        for place in range(rows.shape[1]):
+            given = hashes[feature, place] != _ZERO
+            lacking = given & (rows[feature, place] == 0)
+            rows[feature, place] += lacking * fallback
+            present += given
+            unseen += lacking
+        counts[0, feature], counts[1, feature] = present, unseen
+    return counts
+
+
+@_entry_point
+def bucketed(numbers: NDArray[np.float64], edges: NDArray[np.float64], fields: NDArray[np.int64]) -> NDArray[np.int32]:
+    """0 for NaN, and otherwise one more than the count of edges at or below the number.
+
+    Each of `fields` is a row of `numbers`, and where its `edges` start and stop.
+    """
+    buckets = np.empty((len(fields), numbers.shape[1]), np.int32)
+    for field in range(len(fields)):
+        column, own = numbers[fields[field, 0]], edges[fields[field, 1] : fields[field, 2]]
+        for place in range(len(column)):
+            number, below, span = column[place], 0, len(own)
+            while span > 1:  # A search without branches, since each would be a coin toss.
+                half = span >> 1
+                below += half * (own[np.uint64(below + half - 1)] <= number)
+                span -= half
+            if span:
+                below += own[np.uint64(below)] <= number
+            buckets[field, place] = (below + 1) * (number == number)
     return buckets

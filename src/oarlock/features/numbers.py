@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,21 +40,50 @@ class FittedNumber:
         edges = _quantile_edges(values, feature.quantiles) if feature.quantiles else np.empty(0)
         return FittedNumber(logged, float(spread.mean()), deviation or 1.0, edges.tolist(), _log_edges(values).tolist())
 
-    def scaled(self, feature: Number, numbers: Floats) -> Floats:
-        if feature.scale != "none":
-            numbers = ((_signed_log(numbers) if self.logged else numbers) - self.mean) / self.deviation
-        limit = float(np.finfo(np.float32).max) if feature.scale == "none" else _LIMIT
-        return np.where(np.isnan(numbers), 0, numbers.clip(-limit, limit))
-
-    @cached_property
-    def _edges(self) -> dict[str, Floats]:
-        return {"quantile": np.array(self.quantile_edges, np.float64), "log": np.array(self.log_edges, np.float64)}
+    def edges(self, kind: str) -> list[float]:
+        return self.quantile_edges if kind == "quantile" else self.log_edges
 
     def rows(self, kind: str) -> int:
-        return len(self._edges[kind]) + 2
+        return len(self.edges(kind)) + 2
 
-    def buckets(self, kind: str, numbers: Floats) -> NDArray[np.int32]:
-        return kernels.bucketed(numbers, self._edges[kind])
+
+class NumberCoder:
+    """Scales and buckets all of a model's numbers at once. They come as (features, rows)."""
+
+    def __init__(self, features: Sequence[Number], fitted: Mapping[str, FittedNumber]) -> None:
+        edges: list[float] = []
+        fields = []
+        for place, feature in enumerate(features):
+            for kind in feature.bucket_kinds:
+                start = len(edges)
+                edges += fitted[feature.name].edges(kind)
+                fields.append((place, start, len(edges)))
+        self._edges, self._fields = np.array(edges, np.float64), np.array(fields, np.int64).reshape(-1, 3)
+        self._kept = np.flatnonzero([feature.scale != "omit" for feature in features])
+        scales = [_scale(each, fitted[each.name]) for each in features if each.scale != "omit"]
+        logged, self._means, self._deviations, self._limits = np.array(scales, np.float64).reshape(-1, 4).T[..., None]
+        self._logged = np.flatnonzero(logged)
+
+    def scaled(self, numbers: Floats) -> NDArray[np.float32]:
+        """(rows, features), without those whose value is omitted."""
+        values = numbers.take(self._kept, 0)
+        if len(self._logged):
+            values[self._logged] = _signed_log(values.take(self._logged, 0))
+        values -= self._means
+        values /= self._deviations
+        np.minimum(np.maximum(values, -self._limits, out=values), self._limits, out=values)
+        values[np.isnan(values)] = 0
+        return values.T.astype(np.float32, order="C")
+
+    def buckets(self, numbers: Floats) -> NDArray[np.int32]:
+        """(fields, rows): each kind of bucket of each feature, in order."""
+        return kernels.bucketed(numbers, self._edges, self._fields)
+
+
+def _scale(feature: Number, fitted: FittedNumber) -> tuple[bool, float, float, float]:
+    if feature.scale == "none":
+        return False, 0.0, 1.0, float(np.finfo(np.float32).max)
+    return fitted.logged, fitted.mean, fitted.deviation, _LIMIT
 
 
 def _signed_log(numbers: Floats) -> Floats:

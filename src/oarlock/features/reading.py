@@ -154,8 +154,16 @@ def _keys(chunk: Chunk, feature: Category) -> Keys:
     if not isinstance(feature, Multi):
         return Keys(text := as_keys(chunk, feature.source), hash_keys(text))
     lists = as_key_lists(chunk, feature.source, feature.separator)
-    text, lengths = lists.flatten(), pc.list_value_length(lists).to_numpy()
-    if lengths.max(initial=0) > feature.max_length:
-        text = text.filter(np.repeat(lengths.cumsum(), lengths) - np.arange(len(text)) <= feature.max_length)
-    offsets = np.concatenate([[0], np.minimum(lengths, feature.max_length).cumsum()])
-    return Keys(text, hash_keys(text), offsets.astype(np.int32))
+    text = lists.flatten()
+    kept, offsets = last_keys(pc.list_value_length(lists).to_numpy(), feature.max_length)
+    text = text if kept is None else text.filter(kept)
+    return Keys(text, hash_keys(text), offsets)
+
+
+def last_keys(lengths: NDArray[np.integer], most: int) -> tuple[Mask | None, NDArray[np.int32]]:
+    """Which keys are among the last `most` of their list (None if all are), and the offsets of what is left."""
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.minimum(lengths, most).cumsum(out=offsets[1:])
+    if (total := lengths.sum()) == offsets[-1]:
+        return None, offsets
+    return np.repeat(lengths.cumsum(), lengths) - np.arange(total) <= most, offsets

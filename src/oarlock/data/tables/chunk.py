@@ -62,8 +62,8 @@ def require_columns(place: str, present: Sequence[str], wanted: Sequence[str]) -
     known = set(present)
     if missing := [name for name in wanted if name not in known]:
         close = difflib.get_close_matches(str(missing[0]), present, 1, 0.75)
-        hint = f"did you mean {close[0]!r}?" if close else f"its columns are {_listed(present)}"
-        raise DataError(f"{place}: has no column {_listed(missing)}; {hint}")
+        hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(present)}"
+        raise DataError(f"{place}: has no column {listed(missing)}; {hint}")
 
 
 def require_distinct(place: str, names: Sequence[str]) -> None:
@@ -73,6 +73,6 @@ def require_distinct(place: str, names: Sequence[str]) -> None:
             raise DataError(f"{place}: columns {seen[name]} and {number} are both named {name!r}; rename one of them")
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(map(quote, names[:_NAMES_SHOWN])) + more

@@ -10,7 +10,7 @@ from oarlock.data.tables.arrays import NO_TEXT, flags, items, lists_of, matches,
 from oarlock.data.tables.chunk import Chunk
 
 # ASCII text without these bytes is canonical already: spaces, a point, and the capitals of True and False.
-_SUSPECT_BYTES = b" \t\n\r.TF"
+_SUSPECT_BYTES = b" \t\n\v\f\r\x1c\x1d\x1e\x1f.TF"
 _COMBINING = r"[\p{M}\x{1100}-\x{11FF}]"
 _TRUTHS = pa.array(["True", "TRUE", "False", "FALSE"])
 

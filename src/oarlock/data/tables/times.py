@@ -1,5 +1,6 @@
 """Values as seconds since 1970, in UTC."""
 
+import re
 from contextlib import suppress
 from typing import Literal, overload
 
@@ -81,6 +82,12 @@ def has_day_first(chunk: Chunk, column: str) -> bool | None:
     return None if first == other else bool(first)
 
 
+def shown_order(text: str) -> tuple[bool, bool]:
+    """Whether a date such as 25/03/2024 shows that its day is first, and whether it shows that its month is."""
+    found = re.match(_EITHER_ORDER, text.strip(), re.ASCII)
+    return (int(found["first"]) > 12, int(found["other"]) > 12) if found else (False, False)
+
+
 def _from_timestamps(array: pa.Array) -> Floats:
     array = array.cast(pa.timestamp("ms")) if pa.types.is_date(array.type) else array
     whole, part = np.divmod(array.cast(pa.int64()).fill_null(0).to_numpy(), _TICKS[array.type.unit])
@@ -99,7 +106,8 @@ def _from_text(text: pa.Array, day_first: bool | None) -> Floats:
         fits = (counts >= _LEAST_SECONDS * ticks) & (counts < _MOST_SECONDS * ticks)
         seconds[fits] = counts[fits] / ticks
     for spelling in _SPELLINGS:
-        left = np.flatnonzero(np.isnan(seconds) & flags(text.is_valid()))
+        if not len(left := np.flatnonzero(np.isnan(seconds) & flags(text.is_valid()))):
+            break
         found = pc.extract_regex(pc.ascii_lower(text.take(left)), f"^{spelling}$")
         if found.null_count < len(found):
             seconds[left[flags(found.is_valid())]] = _from_parts(found.drop_null(), day_first)

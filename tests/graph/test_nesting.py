@@ -1,5 +1,7 @@
 """Branches, loops and sizes from data, where they meet one another."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,93 @@ def test_a_loop_finds_distinct_ids_whose_values_it_does_not_use(backend):
 
     total, _ = ok.scan(step, ok.constant(0), ok.input("ids", ("time", 3), "int64"))
     assert ok.Executor(backend).run(total, {"ids": [[1, 1, 2], [3, 4, 5]]}) == 5
+
+
+def in_a_scan(function):
+    return ok.scan(lambda total, _: (function(total[0, 0] * 0 + 1), None), X, X)[0]
+
+
+def in_a_while_loop(function):
+    return ok.while_loop(lambda c: c[0] < 1, lambda c: ([c[0] + 1, function(c[0] + 1)], None), [X[0, 0] * 0, X], 4)[0][
+        1
+    ]
+
+
+def in_a_ragged_loop(function):
+    def step(h, row):
+        return h * 0 + function(row.max() * 0 + 1).flatten(), None
+
+    last, _ = ok.ragged_scan(step, ok.zeros_like(X) @ ok.full((3, X.type.size), 0), STEPS)
+    return last[0].reshape(X.shape)
+
+
+STEPS = ok.Ragged.from_dense(X)
+PLACES = {
+    "cond": lambda function: ok.cond(FLAG, lambda: function(ok.constant(1.0)), lambda: X),
+    "scan": in_a_scan,
+    "while": in_a_while_loop,
+    "ragged": in_a_ragged_loop,
+    "composite": lambda function: in_a_scan(lambda one: ok.composite("inner", function, one)),
+}
+SUMS_OF_SQUARES = {
+    "scan": lambda: ok.scan(lambda total, row: (total + (row * row).sum(), None), ok.constant(0.0), X)[0],
+    "cond": lambda: ok.cond(FLAG, lambda: (X * X).sum(), X.sum),
+    "nested": lambda: ok.scan(lambda total, row: (total + ok.cumsum(row * row)[-1], None), ok.constant(0.0), X)[0],
+    "ragged": lambda: ok.ragged_scan(lambda total, x: (total + x * x, None), X[:, 0] * 0, STEPS)[0].sum(),
+    "while": lambda: ok.while_loop(
+        lambda c: c[0] < 4, lambda c: ([c[0] + 1, c[1] + (X[c[0]] ** 2).sum()], None), [ok.constant(0), X[0, 0] * 0], 4
+    )[0][1],
+}
+
+
+@pytest.mark.parametrize(
+    ("place", "loop"),
+    [
+        (place, loop)
+        for place, loop in itertools.product(PLACES, SUMS_OF_SQUARES)
+        if place != "composite" or loop != "while"  # Its gradient finds a size, which a composite cannot.
+    ],
+)
+def test_an_outer_loop_can_be_differentiated_inside_another(backend, place, loop):
+    total = SUMS_OF_SQUARES[loop]()
+    program = ok.Program({"slope": PLACES[place](lambda one: ok.gradients(total * one, [X])[0])})
+    np.testing.assert_array_equal(run(backend, ok.from_json(ok.to_json(program)))["slope"], 2 * ROWS)
+
+
+def test_a_composite_in_a_loop_can_use_an_outer_loop_over_constants(backend):
+    ramp = ok.cumsum(ok.constant([1.0, 2, 3]))
+    _, y = ok.scan(lambda carry, row: (carry, ok.composite("ramped", lambda x: x * x * ramp, row)), [], X)
+    found, slope = run(backend, with_slope(y))
+    np.testing.assert_array_equal(found, ROWS**2 * [1, 3, 6])
+    np.testing.assert_array_equal(slope, 2 * ROWS * [1, 3, 6])
+
+
+def test_a_size_that_leaves_a_loop_can_also_be_found_in_a_branch(backend):
+    def positives():
+        return X[ok.nonzero(X[:, 0] > 0)].sum()
+
+    total, _ = ok.scan(lambda total, row: (total + positives(), None), ok.constant(0.0), X)
+    assert run(backend, total + ok.cond(FLAG, positives, X.sum)) == 5 * ROWS[2:].sum()
+
+
+def test_a_size_of_the_users_may_be_called_as_a_loops_is(backend):
+    x = ok.input("x", ("step_1", 3))
+    np.testing.assert_array_equal(run(backend, ok.cumsum(x, 1)), ROWS.cumsum(1))
+
+
+DROPPING = {
+    "scan": lambda drop: ok.scan(lambda carry, row: (carry, drop(row)), [], X)[1],
+    "nested": lambda drop: ok.scan(lambda c, row: (c, ok.scan(lambda c, x: (c, drop(x)), [], row)[1]), [], X)[1],
+    "while": lambda drop: ok.while_loop(lambda c: FLAG, lambda x: (drop(x), None), X, 2)[0],
+    "cond": lambda drop: ok.cond(FLAG, lambda: drop(X), lambda: X),
+    "ragged": lambda drop: ok.ragged_scan(lambda c, x: (c, drop(x)), [], STEPS)[1].rows.reshape(X.shape),
+    "composite": lambda drop: ok.composite("dropped", drop, X),
+}
+
+
+@pytest.mark.parametrize("place", DROPPING)
+def test_evaluating_leaves_out_what_only_training_reads(backend, place):
+    y = DROPPING[place](lambda x: ok.by_mode(nn.dropout(x) * ok.input("noise", ()), x))
+    training, evaluating = (ok.Program({"y": y}, training=mode) for mode in (True, False))
+    assert list(training.updates) == ["random/counter"] and not evaluating.variables
+    np.testing.assert_array_equal(run(backend, evaluating)["y"], ROWS)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from oarlock.graph.node import Node, Op, digest, evaluate, expect, refuse, rewrite, sizes_first, walk
 from oarlock.graph.ops.sources import Arange, Constant, Input, State
 from oarlock.graph.ops.views import Broadcast
-from oarlock.graph.sizes import Bindings, Formula, Size, Symbol, substitute, symbols_of
+from oarlock.graph.sizes import Bindings, Formula, Size, Symbol, lone_symbol, rename, substitute, symbols_of
 from oarlock.graph.types import Array, Type
 from oarlock.graph.value import Value
 
@@ -67,6 +68,15 @@ class Body:
         """The sizes that it finds from data."""
         return [symbol for node in self.nodes if (symbol := node.op.defines(node.input_types))]
 
+    @cached_property
+    def inner_names(self) -> set[str]:
+        return {symbol.name for symbol in self.found_symbols}.union(*(_inner_names(node.op) for node in self.nodes))
+
+    @property
+    def read_places(self) -> set[int]:
+        """Which of its arguments it uses."""
+        return {node.op.place for node in self.nodes if isinstance(node.op, Argument)}
+
     def __repr__(self) -> str:
         return f"Body({digest(self.takes, *(result.key for result in self.results))})"
 
@@ -75,7 +85,14 @@ class Body:
         return rewrite(self.results, replacing={old.key: new for old, new in zip(self.arguments, values, strict=True)})
 
     def with_size(self, old: Size, new: Size) -> Body:
-        return Body(_resized(self.takes, old, new), tuple(with_size(self.results, old, new, {})))
+        resized: Body = _resized(self, partial(substitute, old=old, new=new))
+        return resized
+
+    def without(self, places: Collection[int]) -> Body:
+        """The same results without the arguments at `places`, which it must not use."""
+        kept = [x for place, x in enumerate(self.arguments) if place not in places]
+        moved = {x.key: Argument(place, x.type)() for place, x in enumerate(kept)}
+        return Body(tuple(x.type for x in kept), tuple(rewrite(self.results, replacing=moved)))
 
     def evaluate(self, arrays: Sequence[Array], sizes: Bindings) -> list[Array]:
         return evaluate(self.results, {old.key: new for old, new in zip(self.arguments, arrays, strict=True)}, sizes)
@@ -138,8 +155,8 @@ def trace(
     used = [*results, *(value for node in walk(results, is_outer) for value in node.inputs)]
     captures = list({value.key: value for value in used if is_outer(value)}.values())
     closed = {value.key: Argument(place, value.type)() for place, value in enumerate([*arguments, *captures])}
-    body = Body((*takes, *(value.type for value in captures)), tuple(rewrite(results, replacing=closed)))
-    return body, captures
+    results = without_shadows(rewrite(results, replacing=closed), own)
+    return Body((*takes, *(value.type for value in captures)), tuple(results)), captures
 
 
 def mentioned_symbols(node: Node) -> set[Symbol]:
@@ -157,22 +174,67 @@ def mentioned_symbols(node: Node) -> set[Symbol]:
 
 def with_size(values: Sequence[Value], old: Size, new: Size, known: Mapping[str, Value]) -> list[Value]:
     """`values`, rebuilt from those that are `known` by key, with the size `new` in place of the symbol `old`."""
+    return _rebuilt(values, partial(substitute, old=old, new=new), known)
+
+
+def without_shadows(values: Sequence[Value], outer: Collection[Symbol]) -> list[Value]:
+    """`values`, with new names for the sizes of nested graphs that are called as one of `outer` is.
+
+    A loop's sizes are named by where it was built, but its gradient, or work on constants, may end up in another.
+    """
+    taken = {symbol.name for symbol in outer}
+
+    def renamed(node: Node) -> Sequence[Value] | None:
+        op = node.op
+        if taken.isdisjoint(names := _inner_names(op)):
+            return None
+        given = {symbol for x in (*node.inputs, *node.outputs) for size in x.shape for symbol in symbols_of(size)}
+        # A renamed size changes the bounds of others, so each is looked for anew.
+        while old := next((each for each in _own_symbols(op) if each.name in taken and each not in given), None):
+            name = next(each for n in itertools.count(1) if (each := f"{old.name}_{n}") not in taken | names)
+            names.add(name)
+            op = _resized(op, partial(rename, old=old, name=name))
+        bodies: dict[str, Any] = {
+            role: Body(body.takes, tuple(without_shadows(body.results, outer))) for role, body in bodies_of(op).items()
+        }
+        return Node(dataclasses.replace(op, **bodies), node.inputs).outputs  # type: ignore[type-var]
+
+    return rewrite(values, renamed)
+
+
+def bodies_of(op: Op) -> dict[str, Body]:
+    return {role: option for role, option in vars(op).items() if isinstance(option, Body)}
+
+
+def _own_symbols(op: Op) -> list[Symbol]:
+    return [*op.local_symbols, *(symbol for body in bodies_of(op).values() for symbol in body.found_symbols)]
+
+
+def _inner_names(op: Op) -> set[str]:
+    """The names of the sizes that exist only inside the op, at any depth."""
+    return {symbol.name for symbol in op.local_symbols}.union(*(body.inner_names for body in bodies_of(op).values()))
+
+
+def _rebuilt(values: Sequence[Value], change: Callable[[Size], Size], known: Mapping[str, Value]) -> list[Value]:
     built = dict(known)
     for node in walk(values, lambda value: value.key in known):
+        op = _resized(node.op, change)
+        if (found := node.op.defines(node.input_types)) and (new := lone_symbol(change(found.size))):
+            op = dataclasses.replace(op, count=new.name)
         with node.as_origin():
-            rebuilt = Node(_resized(node.op, old, new), [built[x.key] for x in node.inputs])
+            rebuilt = Node(op, [built[x.key] for x in node.inputs])
         for before, after in zip(node.outputs, rebuilt.outputs, strict=True):
             built.setdefault(before.key, after)
     return [built[value.key] for value in values]
 
 
-def _resized(option: Any, old: Size, new: Size) -> Any:
+def _resized(option: Any, change: Callable[[Size], Size]) -> Any:
     if isinstance(option, Formula):
-        return substitute(option, old, new)
+        return change(option)
     if isinstance(option, tuple):
-        return tuple(_resized(each, old, new) for each in option)
+        return tuple(_resized(each, change) for each in option)
     if isinstance(option, Body):
-        return option.with_size(old, new)
+        return Body(_resized(option.takes, change), tuple(_rebuilt(option.results, change, {})))
     if dataclasses.is_dataclass(option) and not isinstance(option, type):
-        return dataclasses.replace(option, **{name: _resized(each, old, new) for name, each in vars(option).items()})
+        return dataclasses.replace(option, **{name: _resized(each, change) for name, each in vars(option).items()})
     return option

@@ -120,6 +120,11 @@ class Op(ABC):
         """The sizes that the op gives to its body."""
         return ()
 
+    @property
+    def droppable_inputs(self) -> range:
+        """The places of the inputs that the op can do without if its body does not read them."""
+        return range(0)
+
     def __call__(self, *inputs: Value) -> Value:
         if self.widens and (half := next((x.dtype for x in inputs if x.dtype in HALVES), None)):
             wide = self(*(x.astype("float32") if x.dtype == half else x for x in inputs))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from oarlock.errors import GraphError
-from oarlock.graph.body import Argument, Body, mentioned_symbols
+from oarlock.graph.body import Argument, Body, mentioned_symbols, without_shadows
 from oarlock.graph.node import Node, digest, refuse, sizes_first, walk
 from oarlock.graph.ops.markers import Accrue, in_mode, settle_accruals
 from oarlock.graph.ops.sources import Input, Parameter, State, Variable
@@ -18,6 +18,7 @@ from oarlock.graph.sizes import (
     lower_bound,
     never_negative,
     shifted_symbol,
+    symbols_of,
     upper_bound,
 )
 from oarlock.graph.value import Value
@@ -53,7 +54,7 @@ class Program:
                 refuse(f"{variable.name} is updated twice in one program")
         self.training = bool(updates) if training is None else training
         self._as_given = self.results, list(updates or ())
-        results, accrued = settle_accruals(in_mode(self.results, training=self.training))
+        results, accrued = settle_accruals(_with_distinct_sizes(in_mode(self.results, training=self.training)))
         self.outputs = dict(zip(self.outputs, results, strict=False))
         self.updates = dict(zip(self.updates, results[len(outputs) :], strict=True))
         for variable, value in accrued.items():
@@ -120,6 +121,11 @@ class Program:
                 for symbol in node.op.local_symbols:
                     inner = _with_symbol(inner, symbol, None)
                 self._check(body.nodes, dict.fromkeys(inner, ""))
+
+
+def _with_distinct_sizes(values: Sequence[Value]) -> list[Value]:
+    sizes = {size for node in walk(values) for x in node.outputs for size in x.shape}
+    return without_shadows(values, {symbol for size in sizes for symbol in symbols_of(size)})
 
 
 def _with_symbol(known: dict[Symbol, str], symbol: Symbol, source: str | None) -> dict[Symbol, str]:

@@ -159,6 +159,15 @@ def substitute(size: Size, old: Size, new: Size) -> Size:
     return total
 
 
+def rename(size: Size, old: Symbol, name: str) -> Size:
+    """`size` with the symbol `old` called `name`, also in the bounds of other symbols."""
+
+    def renamed(symbol: Symbol) -> Symbol:
+        return Symbol(name if symbol == old else symbol.name, symbol.bound and rename(symbol.bound, old, name))
+
+    return from_terms((tuple(map(renamed, factors)), scale) for factors, scale in terms_of(size))
+
+
 def never_negative(size: Size) -> bool:
     return all(scale >= 0 for _, scale in terms_of(size))
 

@@ -29,6 +29,10 @@ class Composite(Op):
     def title(self) -> str:
         return self.name
 
+    @property
+    def droppable_inputs(self) -> range:
+        return range(0 if self.backward else len(self.body.takes))
+
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:
         expect(tuple(inputs) == self.body.takes, f"the inputs {self.body.takes}")
         expect(not any(node.op.defines(node.input_types) for node in self.body.nodes), "no size that depends on data")

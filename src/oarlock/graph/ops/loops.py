@@ -92,6 +92,10 @@ class Scan(Op):
     def local_symbols(self) -> Sequence[Symbol]:
         return self.course.symbols
 
+    @property
+    def droppable_inputs(self) -> range:
+        return range(self.carries + self.sequences, len(self.body.takes))
+
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:
         course = self.course
         own = [lone_symbol(size) for size in (course.counter, *[course.active] * (course.active != 0))]

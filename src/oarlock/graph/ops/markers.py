@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oarlock.graph.body import Body
+from oarlock.graph.body import Body, bodies_of
 from oarlock.graph.node import Backward, Cotangent, Node, Op, expect, refuse, rewrite, walk
 from oarlock.graph.ops.sources import Input, State, Variable
 from oarlock.graph.ops.views import only, zeros_like
@@ -109,19 +109,24 @@ def in_mode(values: Sequence[Value], *, training: bool) -> list[Value]:
     def choose(node: Node) -> Sequence[Value] | None:
         if isinstance(node.op, ByMode):
             return [node.inputs[0 if training else 1]]
-        bodies = {name: body for name, body in node.op.options.items() if isinstance(body, Body) and _has_modes(body)}
+        bodies = {name: body for name, body in bodies_of(node.op).items() if _has_modes(body)}
         if not bodies:
             return None
         chosen = {
             name: Body(body.takes, tuple(in_mode(body.results, training=training))) for name, body in bodies.items()
         }
-        return Node(dataclasses.replace(node.op, **chosen), node.inputs).outputs  # type: ignore[type-var]
+        inputs = node.inputs
+        if droppable := node.op.droppable_inputs:  # What only the other mode reads must not be computed, nor accrue.
+            idle = (bodies["body"].read_places - chosen["body"].read_places).intersection(droppable)
+            chosen["body"] = chosen["body"].without(idle)
+            inputs = tuple(x for place, x in enumerate(inputs) if place not in idle)
+        return Node(dataclasses.replace(node.op, **chosen), inputs).outputs  # type: ignore[type-var]
 
     return rewrite(values, choose)
 
 
 def _has_modes(body: Body) -> bool:
-    inner = (each for node in body.nodes for each in node.op.options.values() if isinstance(each, Body))
+    inner = (each for node in body.nodes for each in bodies_of(node.op).values())
     return any(isinstance(node.op, ByMode) for node in body.nodes) or any(map(_has_modes, inner))
 
 

@@ -10,11 +10,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.image import imsave
 
 import oarlock as ok
 from oarlock import data, nn, optim
+
+try:
+    from matplotlib.figure import Figure
+    from matplotlib.image import imsave
+except ImportError:
+    sys.exit('Error: drawing the samples needs Matplotlib: pip install "oarlock[report]"')
 
 
 def train(generator, discriminator, noise_width, examples, *, steps, batch_size, rates, seed=0):

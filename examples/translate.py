@@ -13,10 +13,14 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import sacrebleu
 
 import oarlock as ok
 from oarlock import nn, optim
+
+try:
+    import sacrebleu
+except ImportError:
+    sys.exit("Error: scoring the translations needs sacreBLEU: pip install sacrebleu")
 
 MARKS = ("<start>", "<end>", "<unknown>")
 START, END, UNKNOWN = range(len(MARKS))

@@ -1,7 +1,10 @@
 import gzip
 import itertools
 import re
+import runpy
+import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,3 +58,10 @@ def test_translations_follow_their_sources(shared, tmp_path, capsys):
     assert printed_figure(capsys, "Test BLEU") == pytest.approx(matched, abs=0.051)
     assert matched > max(6, 1.5 * mismatched)
     assert not any(mark in line for line in lines for mark in translate.MARKS)
+
+
+@pytest.mark.parametrize(("example", "module"), [("translate", "sacrebleu"), ("gan", "matplotlib.figure")])
+def test_a_missing_library_comes_with_its_fix(monkeypatch, example, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SystemExit, match="pip install"):
+        runpy.run_path(Path(translate.__file__).with_stem(example), run_name="__main__")

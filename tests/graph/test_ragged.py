@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import oarlock as ok
+from oarlock.backends.cpu import CpuBackend
 from oarlock.errors import FeedError
 
 X = ok.ragged_input("x", (3,), "float64")
@@ -72,3 +73,30 @@ def test_an_input_like_another_must_have_its_lengths(backend):
 def test_the_trainer_counts_sequences_as_rows(read):
     trainer = ok.Trainer(ok.nn.Linear(1)(read).mean(), ok.optim.SGD(), progress=False)
     assert trainer.fit([{"x": [np.ones((5, 3)), np.ones((2, 3))]}]).rows == 2
+
+
+def test_a_ragged_target_gives_its_sequences(backend):
+    documents, executor = ok.ragged_input("documents", (), "int64", levels=2), ok.Executor(backend)
+    feeds, sums = {"documents": [[[1, 2], []], [], [[4]]]}, documents.grouped(documents.sum())
+    assert [each.tolist() for each in executor.run(sums, feeds)] == [[3, 0], [], [4]]
+    back, totals = executor.run([documents.reversed(), sums.sum()], feeds)
+    assert [[each.tolist() for each in document] for document in back] == [[[2, 1], []], [], [[4]]]
+    assert totals.tolist() == [3, 0, 4]
+    found = executor.run({"a": sums, "a.rows": sums.lengths}, feeds)
+    assert (found["a"][0].tolist(), found["a.rows"].tolist()) == ([3, 0], [2, 0, 1])
+
+
+def test_epochs_of_varied_lengths_compile_one_program_to_train_and_one_to_evaluate(monkeypatch):
+    generator, emitted = np.random.default_rng(0), []
+    compile_ = CpuBackend.compile
+    monkeypatch.setattr(CpuBackend, "compile", lambda *a, **k: emitted.append(a[1].training) or compile_(*a, **k))
+    words = ok.ragged_input("words", (), "int64")
+    states, _ = ok.nn.GRU(4)(words.map(ok.nn.Embedding(10, 4)))
+    batches = [
+        {"words": [generator.integers(10, size=length) for length in generator.integers(3 * size, size=size)]}
+        for size in generator.permutation(np.arange(1, 41))
+    ]
+    trainer = ok.Trainer((states.last() ** 2).mean(), ok.optim.Adam(), threads=1, progress=False)
+    trainer.fit(batches[:30], 2, validation=batches[30:])
+    trainer.evaluate(batches)
+    assert emitted == [True, False]

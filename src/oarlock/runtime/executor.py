@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from oarlock.backends import Backend
 from oarlock.errors import FeedError
-from oarlock.graph import Array, Program, Value, ops
+from oarlock.graph import Array, Program, Ragged, Value, ops
 from oarlock.graph.node import rewrite, user_line
 from oarlock.graph.ops.sources import Input
 from oarlock.graph.sizes import Bindings
 from oarlock.runtime.engine import Engine, EngineOptions
-from oarlock.runtime.feeds import bind_sizes, conform, with_ragged_unpacked
+from oarlock.runtime.feeds import bind_sizes, conform, sequences_of, with_ragged_unpacked
 from oarlock.runtime.scope import Scope
 
 _KEPT_FUNCTIONS = 128
@@ -127,13 +127,22 @@ class Executor:
     def run(self, targets: Sequence[Value], feeds: Feeds | None = None) -> list[Array]: ...
     @overload
     def run(self, targets: Program | Mapping[str, Value], feeds: Feeds | None = None) -> dict[str, Array]: ...
+    @overload
+    def run(self, targets: Ragged | Sequence[Value | Ragged], feeds: Feeds | None = None) -> list[Any]: ...
+    @overload
+    def run(self, targets: Mapping[str, Value | Ragged], feeds: Feeds | None = None) -> dict[str, Any]: ...
 
     def run(self, targets: Any, feeds: Feeds | None = None) -> Any:
-        """The arrays of a value, or of a list, dict or Program of values. A fed inner value replaces its producer."""
-        if isinstance(targets, Value):
+        """The arrays of a value, or of a list, dict or Program of values. A fed inner value replaces its producer.
+
+        A ragged value gives a list with an array for each sequence, in further lists if it is nested.
+        """
+        if isinstance(targets, Value | Ragged):
             return self.run([targets], feeds)[0]
         if isinstance(targets, Sequence):
             return list(self.run({str(place): value for place, value in enumerate(targets)}, feeds).values())
+        if isinstance(targets, Mapping) and any(isinstance(x, Ragged) for x in targets.values()):
+            return dict(zip(targets, self._run_ragged(list(targets.values()), feeds), strict=True))
         program = targets if isinstance(targets, Program) else Program(targets)
         named: dict[str, ArrayLike] = {}
         stand_ins: dict[str, Value] = {}
@@ -148,3 +157,11 @@ class Executor:
         if stand_ins:
             program = program.transformed(lambda results: rewrite(results, replacing=stand_ins))
         return self.compile(program)(named)
+
+    def _run_ragged(self, targets: Sequence[Value | Ragged], feeds: Feeds | None) -> list[Any]:
+        named = {str(place): x for place, x in enumerate(targets)}
+        flat: dict[str, Value] = {}
+        for name, x in named.items():
+            flat |= x.outputs(name) if isinstance(x, Ragged) else {name: x}
+        arrays = self.run(flat, feeds)
+        return [sequences_of(arrays, name) if isinstance(x, Ragged) else arrays[name] for name, x in named.items()]

@@ -37,7 +37,7 @@ Place = Callable[[int], tuple[int, str]]
 
 _NULL = type(None)
 _NUMERIC = {int, float, bool, _NULL}
-_TEXT = {str, _NULL}
+_TEXT: set[type] = {str, _NULL}
 _COLUMN = "values"
 _NAMES_COMPARED = 200
 

@@ -24,7 +24,10 @@ TARGETS = {
     "macos-intel": (x86_target("x86_64-apple-macosx11.0", "sse4"), b"\xcf\xfa\xed\xfe\x07"),
     "macos-arm": (Target("arm64-apple-macosx11.0", "apple-m1", "+neon"), b"\xcf\xfa\xed\xfe\x0c"),
     "linux-arm": (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), b"\x7fELF"),
+    "linux-arm32": (Target("armv7-unknown-linux-gnueabihf", "generic", "+neon"), b"\x7fELF\x01"),
 }
+# Division and conversion of 64-bit integers, from the C compiler's own library.
+ARM32_HELPERS = {f"__aeabi_{name}" for name in ("ldivmod", "uldivmod", "l2f", "l2d", "f2lz", "d2lz")}
 
 
 def wide_step():
@@ -54,11 +57,11 @@ def test_a_step_compiles_for_each_system_and_calls_no_library(name):
     target, magic = TARGETS[name]
     helpers = Module(target)
     export_assist(helpers)
-    allowed = {"__chkstk"} if name.startswith("windows") else set()
+    allowed = {"__chkstk"} if name.startswith("windows") else ARM32_HELPERS if target.is_arm32 else set()
     for ir in (emit_step(plan_program(wide_step()), target).ir, str(helpers)):
         assembly = compile_assembly(ir, target)
         assert called_but_not_defined(assembly) <= allowed
-        assert ("ldmxcsr" if target.is_x86 else "FPCR") in assembly
+        assert ("ldmxcsr" if target.is_x86 else "fpscr" if target.is_arm32 else "FPCR") in assembly
         assert compile_object(ir, target).startswith(magic)
 
 
@@ -69,7 +72,11 @@ def test_a_library_call_would_be_noticed():
 
 
 @pytest.mark.parametrize(
-    "target", [*(x86_target("x86_64-linux-gnu", isa) for isa in ("sse4", "avx2", "avx512")), TARGETS["linux-arm"][0]]
+    "target",
+    [
+        *(x86_target("x86_64-linux-gnu", isa) for isa in ("sse4", "avx2", "avx512")),
+        *(TARGETS[name][0] for name in ("linux-arm", "linux-arm32")),
+    ],
 )
 def test_tiles_stay_in_registers(target):
     for rows, vectors in register_shapes(target):

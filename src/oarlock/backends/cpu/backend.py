@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.backends import Run
 from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE
-from oarlock.backends.cpu.machine_code import Library
+from oarlock.backends.cpu.machine_code import Library, cached_object
 from oarlock.backends.cpu.placement import aligned_zeros
 from oarlock.backends.cpu.preparation import prepare
 from oarlock.backends.cpu.target import Target, host_target
@@ -48,7 +48,7 @@ class CompiledProgram:
         self.threads = threads
         prepared = prepare(program, state, target, timed=timed)
         self.plan, self.emitted, self._held = prepared.plan, prepared.emitted, prepared.held
-        self._library = Library(self.emitted.ir, target, ["step", "arena_bytes"])
+        self._library = Library(cached_object(self.emitted.ir, target), target, ["step", "arena_bytes"])
         self._step = self._library.function("step", ctypes.c_int64, *[ctypes.c_void_p] * 4)
         self._arena_bytes = self._library.function("arena_bytes", ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         self._team = team_for(target, threads)

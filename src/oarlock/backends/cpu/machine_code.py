@@ -34,8 +34,12 @@ def _machine(target: Target, *, for_jit: bool) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, 2, **placement)
 
 
-def compile_object(ir: str, target: Target, *, for_jit: bool = False) -> bytes:
+def compile_object(ir: str, target: Target, *, for_jit: bool = False, prefix: str = "") -> bytes:
+    """`prefix` goes before the name of each function that the object exports."""
     machine, module = _optimized(ir, target, for_jit=for_jit)
+    for function in module.functions if prefix else ():
+        if function.linkage == llvm.Linkage.external and not function.is_declaration:
+            function.name = prefix + function.name
     return bytes(machine.emit_object(module))
 
 
@@ -102,8 +106,8 @@ def _jit(target: Target) -> Any:
 class Library:
     """Loaded code. Its functions are valid for as long as it is referenced."""
 
-    def __init__(self, ir: str, target: Target, names: Sequence[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(cached_object(ir, target))
+    def __init__(self, image: bytes, target: Target, names: Sequence[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(image)
         for name in names:
             builder.export_symbol(name)
         if sys.platform == "win32":  # A function with a large frame calls this to grow the stack.

@@ -21,8 +21,8 @@ class Target:
     features: str
 
     def __post_init__(self) -> None:
-        if not self.triple.startswith(("x86_64", "aarch64", "arm64")):
-            raise OarlockError(f"the cpu back end supports x86-64 and 64-bit ARM, not {self.triple}; use 'reference'")
+        if not self.triple.startswith(("x86_64", "aarch64", "arm64", "armv7")):
+            raise OarlockError(f"the cpu back end supports x86-64, ARM64 and ARMv7, not {self.triple}; use 'reference'")
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -30,6 +30,10 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm32(self) -> bool:
+        return self.triple.startswith("armv7")
 
     @property
     def has_masks(self) -> bool:
@@ -42,7 +46,7 @@ class Target:
 
     @property
     def registers(self) -> int:
-        return 16 if self.is_x86 and not self.has("avx512f") else 32
+        return 16 if self.is_arm32 or (self.is_x86 and not self.has("avx512f")) else 32
 
     @property
     def block_bytes(self) -> int:
@@ -64,10 +68,17 @@ def x86_target(triple: str, level: str) -> Target:
     return Target(triple, *_X86_LEVELS[level])
 
 
+def x86_levels(target: Target) -> list[str]:
+    """Those that `target` can run, from the narrowest."""
+    return [name for name, (_, needs) in _X86_LEVELS.items() if all(target.has(f[1:]) for f in needs.split(","))]
+
+
 @cache
 def _detected() -> Target:
     cpu = llvm.get_host_cpu_name()
     triple = llvm.get_process_triple()
+    if triple.startswith("armv7"):  # Its code calls the C compiler's helpers, which only a linker can supply.
+        raise OarlockError("the cpu back end needs a 64-bit Python; use 'reference', or export a C library elsewhere")
     if not triple.startswith("x86_64"):
         return Target(triple, cpu, "+neon")
     return Target(triple, cpu, llvm.get_host_cpu_features().flatten())
@@ -78,7 +89,6 @@ def host_target() -> Target:
     host, level = _detected(), os.environ.get("OARLOCK_ISA")
     if not level:
         return host
-    usable = [name for name, (_, needs) in _X86_LEVELS.items() if all(host.has(f[1:]) for f in needs.split(","))]
-    if level not in usable:
+    if level not in (usable := x86_levels(host)):
         raise OarlockError(f"OARLOCK_ISA is {level!r}, but this machine offers {', '.join(usable) or 'no choice'}")
     return x86_target(host.triple, level)

@@ -16,7 +16,7 @@ import psutil
 
 from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.code import Module
-from oarlock.backends.cpu.machine_code import Library
+from oarlock.backends.cpu.machine_code import Library, cached_object
 from oarlock.backends.cpu.placement import aligned_zeros
 from oarlock.backends.cpu.target import Target
 
@@ -66,7 +66,7 @@ class Team:
         if self._helpers:
             module = Module(target)
             team.export_assist(module)
-            self._library = Library(str(module), target, ["assist"])
+            self._library = Library(cached_object(str(module), target), target, ["assist"])
             self._assist = self._library.function("assist", None, ctypes.c_void_p, ctypes.c_int64)
             for helper in self._helpers:
                 helper.start()

@@ -28,7 +28,8 @@ def ir_type(dtype: str, lanes: int = 1) -> str:
 
 
 def _bytes(dtype: str) -> int:
-    return 8 if dtype == "pointer" else np.dtype(dtype).itemsize
+    """For a pointer, the least on any target, which is all the alignment that it can count on."""
+    return 4 if dtype == "pointer" else np.dtype(dtype).itemsize
 
 
 def _arithmetic(for_floats: str, for_integers: str, *, reflected: bool = False) -> Callable[[Reg, Reg | float], Reg]:

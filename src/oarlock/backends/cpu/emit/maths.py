@@ -101,7 +101,7 @@ def log1p(x: Reg) -> Reg:
 def _sine(x: Reg, quarter_turns: int) -> Reg:
     """sin(x + quarter_turns·π/2). Accurate while |x| is below 10⁹, and within [−1, 1] beyond."""
     code, wide = x.code, x.to("float64")
-    half_turns = code.intrinsic("floor", code.multiply_add(wide, 1 / math.pi, 0.5 + quarter_turns / 2))
+    half_turns = floor(code.multiply_add(wide, 1 / math.pi, 0.5 + quarter_turns / 2))
     rest = wide
     for part in _PI_PARTS:
         rest = code.multiply_add(half_turns - quarter_turns / 2, -part, rest)
@@ -109,7 +109,7 @@ def _sine(x: Reg, quarter_turns: int) -> Reg:
     terms = range(1, _FORMATS[x.dtype].log_terms + 2)
     series = _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
     result = code.multiply_add(rest * (rest * rest), series, rest)
-    is_even = code.intrinsic("floor", half_turns * 0.5).equals(half_turns * 0.5)
+    is_even = floor(half_turns * 0.5).equals(half_turns * 0.5)
     return (absolute(x) < math.inf).choose(_clamp(is_even.choose(result, -result), -1, 1).to(x.dtype), math.nan)
 
 
@@ -131,6 +131,15 @@ def _erfc_fit(degree: int) -> list[float]:
 
 def absolute(x: Reg) -> Reg:
     return x.code.intrinsic("fabs", x) if x.is_float else (x < 0).choose(-x, x)
+
+
+def floor(x: Reg) -> Reg:
+    if not x.code.target.is_arm32:
+        return x.code.intrinsic("floor", x)
+    # ARMv7 has no such instruction. Adding this pushes the fraction out, and larger numbers have none.
+    whole = 2.0 ** _FORMATS[x.dtype].fraction_bits
+    nearest = x.code.intrinsic("copysign", absolute(x) + whole - whole, x)
+    return (absolute(x) < whole).choose((nearest > x).choose(nearest - 1, nearest), x)
 
 
 def _extreme(wins: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
@@ -160,7 +169,7 @@ def shift_right(a: Reg, b: Reg) -> Reg:
 FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "negative": operator.neg,
     "abs": absolute,
-    "floor": lambda x: x.code.intrinsic("floor", x),
+    "floor": floor,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "exp": exp,
     "expm1": expm1,

@@ -33,7 +33,7 @@ _SPINS = 10_000
 _SPINS_PER_YIELD = 256
 _RESTS = 200
 _FLUSH_X86 = 0x8040  # FTZ and DAZ in MXCSR.
-_FLUSH_ARM = 1 << 24  # FZ in FPCR.
+_FLUSH_ARM = 1 << 24  # FZ in FPCR and FPSCR.
 
 
 def team_words(threads: int) -> int:
@@ -54,6 +54,11 @@ def subnormals_flushed(code: Code) -> Iterator[None]:
         code.call("llvm.x86.sse.ldmxcsr", flushed.address.pointer)
         yield
         code.call("llvm.x86.sse.ldmxcsr", saved.address.pointer)
+    elif code.target.is_arm32:
+        mode = code.intrinsic("arm.get.fpscr", dtype="int32", lanes=1)
+        code.call("llvm.arm.set.fpscr", mode | _FLUSH_ARM)
+        yield
+        code.call("llvm.arm.set.fpscr", mode)
     else:
         mode = code.intrinsic("aarch64.get.fpcr", dtype="int64", lanes=1)
         code.call("llvm.aarch64.set.fpcr", mode | _FLUSH_ARM)
@@ -66,6 +71,8 @@ def _idle(code: Code, team: Reg, waited: Var) -> None:
     waited.set(waited.get() + 1)
     if code.target.is_x86:
         code.call("llvm.x86.sse2.pause")
+    elif code.target.is_arm32:
+        code.call("llvm.arm.isb", code.number(15, "int32"))
     else:
         code.call("llvm.aarch64.isb", code.number(15, "int32"))
     with code.when(waited.get() > _SPINS):

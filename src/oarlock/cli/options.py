@@ -41,6 +41,14 @@ class ChosenEngine(Engine):
         str | None,
         Option("--device", metavar="NAME", help="cpu (the default), cuda, or cuda:N for one GPU of several."),
     ] = None
+    precision: Annotated[
+        str | None,
+        Option("--precision", metavar="TYPE", help="For large products: float32 (the default), bfloat16 or float16."),
+    ] = None
+    table_precision: Annotated[
+        str | None,
+        Option("--table-precision", metavar="TYPE", help="For embedding tables in training. The same choices."),
+    ] = None
 
 
 def spread_overrides(arguments: Sequence[str]) -> list[str]:

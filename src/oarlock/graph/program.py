@@ -87,6 +87,12 @@ class Program:
         updates = dict(zip({v.name: v for v in variables}.values(), results[len(self.outputs) :], strict=True))
         return Program(dict(zip(self.outputs, results, strict=False)), updates, training=self.training)
 
+    def with_results(self, results: Sequence[Value]) -> Program:
+        """This program with other values for its `results`."""
+        variables = [self.variables[name] for name in self.updates]
+        updates = dict(zip(variables, results[len(self.outputs) :], strict=True))
+        return Program(dict(zip(self.outputs, results, strict=False)), updates, training=self.training)
+
     def __str__(self) -> str:
         return show(self.nodes, self.outputs, self.updates)
 

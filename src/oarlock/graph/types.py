@@ -64,6 +64,11 @@ class Type:
     def size(self) -> Size:
         return product(self.shape)
 
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether `shape` agrees with all the sizes that are fixed."""
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == self.rank and all(size == got for size, got in pairs if isinstance(size, int))
+
     def resized(self, axis: int, *sizes: Size) -> Type:
         """This type with `axis` replaced by any number of axes."""
         return Type((*self.shape[:axis], *sizes, *self.shape[axis + 1 :]), self.dtype)

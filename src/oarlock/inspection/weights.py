@@ -19,7 +19,7 @@ from oarlock.inspection.table import Table
 from oarlock.optim.attributes import matches
 from oarlock.runtime import Scope
 from oarlock.train.saved_model import read_weights
-from oarlock.train.tensors import fits, read_tensors
+from oarlock.train.tensors import read_tensors
 
 Missing: TypeAlias = Literal["fail", "fresh", "zero"]
 
@@ -69,7 +69,7 @@ def load_weights(
 
 def _fitted(contents: ArrayLike, variable: Variable, where: str) -> graph.Array:
     array = np.asarray(contents, variable.dtype)
-    if not fits(array.shape, variable):
+    if not variable.type.admits(array.shape):
         raise ModelFileError(
             f"{where}: {variable.name} has the shape {array.shape}, but the model wants {variable.type}; "
             "name it in `fresh` to start it anew"

@@ -10,6 +10,7 @@ from oarlock.backends import Backend
 from oarlock.errors import DeviceError, OarlockError
 
 BACKENDS = ("cpu", "reference", "torch")
+PRECISIONS = ("float32", "bfloat16", "float16")
 
 
 class EngineOptions(TypedDict, total=False):
@@ -18,6 +19,8 @@ class EngineOptions(TypedDict, total=False):
     backend: str | None
     threads: int | None
     device: str | None
+    precision: str | None
+    table_precision: str | None
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,18 @@ class Engine:
     """By default, the cores that this process may use."""
     device: str | None = None
     """`cpu` (the default), `cuda` or `cuda:N`."""
+    precision: str | None = None
+    """The type in which large products take their operands. By default float32."""
+    table_precision: str | None = None
+    """The type in which tables that are trained by rows are held. By default float32."""
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
             raise OarlockError(f"the number of threads must be at least 1, not {self.threads}")
         if self.backend not in (None, *BACKENDS):
             raise OarlockError(f"there is no back end {self.backend!r}; choose from {', '.join(BACKENDS)}")
+        for precision in {self.precision, self.table_precision} - {None, *PRECISIONS}:
+            raise OarlockError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
         if self.device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(self.device)):
             raise DeviceError(f"there is no device {self.device!r}; choose cpu, cuda, or one GPU of several, as cuda:1")
         if self.on_gpu and self.backend not in (None, "torch"):

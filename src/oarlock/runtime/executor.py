@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,12 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oarlock.backends import Backend
 from oarlock.errors import FeedError
 from oarlock.graph import Array, Program, Ragged, Value, ops
 from oarlock.graph.node import rewrite, user_line
 from oarlock.graph.ops.sources import Input
 from oarlock.graph.sizes import Bindings
+from oarlock.runtime.adapting import adapted
 from oarlock.runtime.engine import Engine, EngineOptions
 from oarlock.runtime.feeds import bind_sizes, conform, sequences_of, with_ragged_unpacked
 from oarlock.runtime.scope import Scope
@@ -29,33 +30,29 @@ Feeds = Mapping[Any, ArrayLike]
 class Function:
     """A program compiled for one scope. Call it with feeds by name: it updates the scope and returns the outputs."""
 
-    def __init__(self, program: Program, backend: Backend, scope: Scope, *, timed: bool = False) -> None:
+    def __init__(self, program: Program, executor: Executor) -> None:
         self.program = program
         self.compile_seconds = 0.0
-        self._backend = backend
-        self._timed = timed
-        self._scope = scope
+        self._engine, self._backend, self._scope = executor.engine, executor.backend, executor.scope
+        self._timed = executor.timed
+        self._frozen = executor.frozen and not program.updates
         self._inputs = [(name, value, np.dtype(value.dtype)) for name, value in program.inputs.items()]
         self._compile()
 
     def _compile(self) -> None:
         variables, scope = self.program.variables, self._scope
-        state = {name: conform(name, scope.provide(variable), variable) for name, variable in variables.items()}
+        started = time.perf_counter()
+        program, state = adapted(self.program, scope, self._engine, frozen=self._frozen)
         self._state_shapes: dict[Value, tuple[str, tuple[int, ...]]] = {
             variables[name]: (name, array.shape) for name, array in state.items()
         }
-        for variable, (name, shape) in self._state_shapes.items():
-            expected = [
-                size if isinstance(size, int) else got for size, got in zip(variable.shape, shape, strict=False)
-            ]
-            if len(shape) != variable.ndim or list(shape) != expected:
-                raise FeedError(f"{name} wants {variable.type}, but the scope holds the shape {shape}")
-        started = time.perf_counter()
-        self._run = self._backend.compile(self.program, state, timed=self._timed)
+        placed = {name: state[name] for name in program.variables}
+        self._run = self._backend.compile(program, placed, timed=self._timed)
+        state |= placed
         self.compile_seconds += time.perf_counter() - started
         for name, array in state.items():
             scope.move(name, array)
-        self._version = scope.version
+        self._version, self._writes = scope.version, scope.writes
         self._state = state
         self._bound: tuple[list[tuple[int, ...]] | None, Bindings] = None, {}
 
@@ -65,6 +62,11 @@ class Function:
 
     def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
         scope = self._scope
+        if self._frozen and self._writes != scope.writes:
+            self._frozen = False  # Weights that changed once are likely to change again.
+            self._compile()
+        if self.program.updates:
+            scope.note_write()
         if self._version != scope.version:
             if any(name not in scope or scope.storage(name) is not array for name, array in self._state.items()):
                 self._compile()
@@ -90,7 +92,8 @@ class Function:
 class Executor:
     """Evaluates any values from any feeds, running only what they need.
 
-    `options` are the fields of `Engine`, such as `threads` and `device`.
+    `options` are the fields of `Engine`, such as `threads` and `device`. A `frozen` executor expects its weights to
+    stay as they are, and compiles them into its programs; if they do change, it compiles again without that.
     """
 
     def __init__(
@@ -100,12 +103,15 @@ class Executor:
         *,
         scope: Scope | None = None,
         timed: bool = False,
+        frozen: bool = False,
         **options: Unpack[EngineOptions],
     ) -> None:
         self.engine = Engine(**(options if backend is None else options | {"backend": backend}))
         self.backend = self.engine.make_backend()
         self.scope = Scope() if scope is None else scope
         self.timed = timed
+        self.frozen = frozen
+        self._compiling = threading.Lock()
         self._functions: OrderedDict[str, Function] = OrderedDict()
 
     @property
@@ -114,12 +120,13 @@ class Executor:
 
     def compile(self, program: Program) -> Function:
         """Initialises the variables that the scope lacks, and compiles `program` unless that was done before."""
-        if program.key not in self._functions:
-            self._functions[program.key] = Function(program, self.backend, self.scope, timed=self.timed)
-            if len(self._functions) > _KEPT_FUNCTIONS:
-                self._functions.popitem(last=False)
-        self._functions.move_to_end(program.key)
-        return self._functions[program.key]
+        with self._compiling:
+            if program.key not in self._functions:
+                self._functions[program.key] = Function(program, self)
+                if len(self._functions) > _KEPT_FUNCTIONS:
+                    self._functions.popitem(last=False)
+            self._functions.move_to_end(program.key)
+            return self._functions[program.key]
 
     @overload
     def run(self, targets: Value, feeds: Feeds | None = None) -> Array: ...

@@ -26,8 +26,26 @@ class Scope(MutableMapping[str, Array]):
         self.seed = seed
         self.parent = parent
         self._arrays: dict[str, Array] = {}
-        self._moves = 0
+        self._moves = self._writes = 0
         self.update(contents or {})  # type: ignore[arg-type]
+
+    @classmethod
+    def sharing(cls, arrays: Mapping[str, Array]) -> Scope:
+        """A scope of `arrays` themselves, not of copies."""
+        scope = cls()
+        scope._arrays.update(arrays)
+        return scope
+
+    @property
+    def writes(self) -> int:
+        """Changes whenever a tensor may have been given other contents."""
+        return self._writes + (self.parent.writes if self.parent is not None else 0)
+
+    def note_write(self) -> None:
+        """A program may also update what this scope finds in its parent."""
+        self._writes += 1
+        if self.parent is not None:
+            self.parent.note_write()
 
     @property
     def version(self) -> int:
@@ -70,6 +88,7 @@ class Scope(MutableMapping[str, Array]):
 
     def __setitem__(self, name: str, contents: ArrayLike) -> None:
         array, held = np.asarray(contents), self._arrays.get(name)
+        self._writes += name in self
         # Only floats may lose precision on the way.
         casting: Final = "same_kind" if held is not None and kind_of(held) == "f" else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):
@@ -80,6 +99,7 @@ class Scope(MutableMapping[str, Array]):
 
     def __delitem__(self, name: str) -> None:
         del self._arrays[name]
+        self._writes += 1
         self._moves += 1
 
     def __contains__(self, name: object) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
@@ -14,7 +14,7 @@ import numpy as np
 from oarlock.data import SlotSchema
 from oarlock.errors import ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
-from oarlock.runtime import EngineOptions, Executor, Scope
+from oarlock.runtime import EngineOptions, Executor, Function, Scope
 from oarlock.train import folders
 from oarlock.train.batches import Feed
 from oarlock.train.tensors import check_tensors, read_tensors, write_tensors
@@ -35,8 +35,12 @@ class SavedModel:
         self.schema = schema
 
     def predict(self, feeds: Feed) -> dict[str, Array]:
-        """Every output, by name, for one batch of any size."""
-        return self.executor.run(self.program, feeds)
+        """Every output, by name, for one batch of any size. Many threads may call it at once."""
+        return self._function(feeds)
+
+    @cached_property
+    def _function(self) -> Function:
+        return self.executor.compile(self.program)
 
     @property
     def reads_tables(self) -> bool:
@@ -52,9 +56,8 @@ class SavedModel:
         """Every output, by name, for the raw rows of a path, a frame or a dict of columns."""
         from oarlock.features.streaming import TableBatches
 
-        function = self.executor.compile(self.program)
         batches = TableBatches(self.encoder, data, labelled=False, **reading)
-        parts = [self.encoder.with_item_keys(function(batch)) for batch in batches]
+        parts = [self.encoder.with_item_keys(self.predict(batch)) for batch in batches]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.program.outputs}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -71,7 +74,7 @@ def load(path: str | os.PathLike[str], **options: Unpack[EngineOptions]) -> Save
     weights = read_tensors(files[folders.WEIGHTS])
     check_tensors(weights, program.variables, files[folders.WEIGHTS])
     schema = _read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
-    return SavedModel(program, Executor(scope=Scope(weights), **options), schema)
+    return SavedModel(program, Executor(scope=Scope.sharing(weights), frozen=True, **options), schema)
 
 
 def _read_schema(path: Path) -> Schema:

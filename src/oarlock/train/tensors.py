@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from oarlock.errors import ModelFileError, NonFiniteError
 from oarlock.graph import Array, Variable
+from oarlock.graph.types import DTYPES
 from oarlock.runtime import Scope
+
+MAPPED_BYTES = 64 << 20
+_ELEMENT_TYPES = dict(zip(("BOOL", "U8", "I32", "I64", "F16", "BF16", "F32", "F64"), DTYPES, strict=True))
 
 
 def write_tensors(scope: Scope, names: Iterable[str], path: Path) -> None:
@@ -26,16 +31,22 @@ def write_tensors(scope: Scope, names: Iterable[str], path: Path) -> None:
 
 
 def read_tensors(path: Path) -> dict[str, Array]:
+    """Large tensors are mapped: they take memory only for the rows in use, and a write leaves the file alone."""
     try:
-        return load_file(path)
-    except (SafetensorError, OSError) as error:
+        with safe_open(path, "numpy") as checked, path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length))
+
+            def tensor(name: str) -> Array:
+                start, end = header[name]["data_offsets"]
+                if end - start < MAPPED_BYTES:
+                    return np.asarray(checked.get_tensor(name))
+                dtype, shape = _ELEMENT_TYPES[header[name]["dtype"]], tuple(header[name]["shape"])
+                return np.require(np.memmap(file, dtype, "c", 8 + length + start, shape), requirements=["A", "E"])
+
+            return {name: tensor(name) for name in sorted(checked.keys())}
+    except (SafetensorError, OSError, KeyError, TypeError) as error:
         raise ModelFileError(f"{path}: cannot be read: {error}") from error
-
-
-def fits(shape: tuple[int, ...], variable: Variable) -> bool:
-    return len(shape) == variable.ndim and not any(
-        isinstance(size, int) and size != got for size, got in zip(variable.shape, shape, strict=True)
-    )
 
 
 def check_tensors(tensors: Mapping[str, Array], variables: Mapping[str, Variable], source: Path) -> None:
@@ -44,7 +55,7 @@ def check_tensors(tensors: Mapping[str, Array], variables: Mapping[str, Variable
         fault = f"they have {name}, which the model lacks" if name in tensors else f"they lack {name}"
         raise ModelFileError(f"{source}: the weights are of another model: {fault}")
     for name, variable in variables.items():
-        if not fits(shape := tensors[name].shape, variable):
+        if not variable.type.admits(shape := tensors[name].shape):
             raise ModelFileError(
                 f"{source}: the weights are of another model: {name} has the shape {shape}, not {variable.shape}"
             )

@@ -14,11 +14,12 @@ from oarlock.graph.ops import elementwise as e
 from oarlock.graph.ops.markers import accrue
 from oarlock.graph.ops.sources import Variable, arange, constant, size_value
 from oarlock.graph.ops.views import reshape
-from oarlock.graph.sizes import Size, as_shape, product
+from oarlock.graph.sizes import Shape, Size, as_shape, product
+from oarlock.graph.types import HALVES
 from oarlock.graph.value import Value
 
 
-def _scrambled(x: Value) -> Value:
+def scrambled(x: Value) -> Value:
     """A bijection in which every bit of the result depends on every bit of `x`, with MurmurHash3's constants."""
     shifts, factors = {
         "int32": ((16, 13, 16), (0x85EBCA6B, 0xC2B2AE35)),
@@ -35,19 +36,31 @@ def random_bits(shape: Iterable[Size | str]) -> Value:
     # One counter serves as both seed and step: it starts at a random place.
     counter = Variable("random/counter", (), lambda _, generator: generator.integers(2**62), "int64")
     stream = int(digest(full_name(None, "random")), 16) % 2**62
-    key = _scrambled(_scrambled(accrue(counter, counter, constant(1, "int64"))) + stream)
+    key = scrambled(scrambled(accrue(counter, counter, constant(1, "int64"))) + stream)
     for step in loop_counters():
-        key = _scrambled(key + size_value(step))
+        key = scrambled(key + size_value(step))
+    return keyed_bits(key, sizes)
+
+
+def keyed_bits(key: Value, sizes: Shape) -> Value:
+    """Uniform int32 values that follow from an int64 scalar."""
     places = reshape(arange(product(sizes)), sizes).astype("int32")
-    return _scrambled(_scrambled(places + key.astype("int32")) ^ e.shift_right(key, 32).astype("int32"))
+    return scrambled(scrambled(places + key.astype("int32")) ^ e.shift_right(key, 32).astype("int32"))
 
 
 def random_uniform(shape: Iterable[Size | str], dtype: str = "float32") -> Value:
     """Uniform over 2²³ evenly spaced values strictly between 0 and 1."""
-    return (e.shift_right(random_bits(shape), 9).astype(dtype) + 0.5) * 2.0**-23
+    return uniform_from(random_bits(shape), dtype)
+
+
+def uniform_from(bits: Value, dtype: str = "float32") -> Value:
+    wide = "float32" if dtype in HALVES else dtype
+    return ((e.shift_right(bits, 9).astype(wide) + 0.5) * 2.0**-23).astype(dtype)
 
 
 def random_normal(shape: Iterable[Size | str], dtype: str = "float32") -> Value:
     """Mean 0 and deviation 1, by the Box–Muller transform."""
     sizes = as_shape(shape)
+    if dtype in HALVES:
+        return random_normal(sizes).astype(dtype)
     return e.sqrt(-2 * e.log(random_uniform(sizes, dtype))) * e.cos(2 * math.pi * random_uniform(sizes, dtype))

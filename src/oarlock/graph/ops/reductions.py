@@ -95,6 +95,12 @@ class Einsum(Op):
     def extents(self, inputs: Sequence[Type]) -> dict[str, Size]:
         return dict(zip(self.left + self.right, inputs[0].shape + inputs[1].shape, strict=True))
 
+    def matrix_sizes(self, inputs: Sequence[Type]) -> list[Size]:
+        """The rows, the columns and the summed steps of each matrix product that it amounts to."""
+        extents = self.extents(inputs)
+        lacking = (self.right, self.left, self.result)
+        return [product(size for c, size in extents.items() if c not in term) for term in lacking]
+
     def evaluate(self, inputs: Sequence[Array], sizes: Bindings) -> Sequence[Array]:
         wide = [x.astype("float32") if x.dtype.name in HALVES else x for x in inputs]
         return [np.asarray(np.einsum(self.formula, *wide, optimize=True), wide[0].dtype)]

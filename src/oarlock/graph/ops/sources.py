@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,8 @@ class Constant(Op):
     array: Array
 
     def __repr__(self) -> str:
-        return f"Constant({digest(self.array.dtype.name, self.array.shape, self.array.tobytes())})"
+        contents = hashlib.sha256(self.array.reshape(-1).view(np.uint8).data).hexdigest()
+        return f"Constant({digest(self.array.dtype.name, self.array.shape, contents)})"
 
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:
         expect(not inputs, "no inputs")

@@ -7,7 +7,6 @@ from oarlock.graph import Value, ops
 from oarlock.graph.node import Node
 from oarlock.graph.ops.reductions import Einsum, Reduce
 from oarlock.graph.ops.views import broadcast_axes
-from oarlock.graph.sizes import product
 from oarlock.graph.types import FLOATS, HALVES
 
 _LEAST_REUSE = 2
@@ -19,8 +18,7 @@ def thin_einsum_as_reduction(node: Node) -> Value | None:
         return None
     extents = op.extents(node.input_types)
     summed = [c for c in op.left if c not in op.result]
-    rows, columns = ([c for c in op.result if c not in other] for other in (op.right, op.left))
-    reuse = min(estimate(product(extents[c] for c in letters)) for letters in (rows, columns, summed))
+    reuse = min(map(estimate, op.matrix_sizes(node.input_types)))
     if reuse >= _LEAST_REUSE and node.outputs[0].dtype in FLOATS:
         return None
     letters = [*op.result, *summed]

@@ -1,0 +1,59 @@
+"""Mixed precision: large products take 16-bit operands. Their sums, the weights and all else stay float32."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from oarlock.graph import Program, Value, ops
+from oarlock.graph.body import Body
+from oarlock.graph.node import Node, rewrite
+from oarlock.graph.ops.composites import Composite
+from oarlock.graph.ops.loops import Scan
+from oarlock.graph.ops.reductions import Einsum
+from oarlock.graph.ops.views import Broadcast, Concat, Reshape, Transpose
+from oarlock.graph.ops.windows import Windows
+from oarlock.passes.simplify import uniform_value
+
+_LEAST_REUSE = 16  # A product that is thinner in any direction would spend more on casts than it saves.
+_LEAST_PEAK = 2.0**-60
+
+
+def mix_precision(program: Program, half: str) -> Program:
+    """Gradients fall below float16's range, so in training each of its operands is first scaled to a peak of 1.
+
+    That is loss scaling with a scale for each tensor and each step: it keeps no state and never has to skip a step.
+    """
+    scales = program.training and half == "float16"
+
+    def mixed(values: Sequence[Value]) -> list[Value]:
+        return rewrite(values, rule)
+
+    def rule(node: Node) -> Sequence[Value] | None:
+        op = node.op
+        if isinstance(op, Composite | Scan):
+            body = Body(op.body.takes, tuple(mixed(op.body.results)))
+            return Node(dataclasses.replace(op, body=body), node.inputs).outputs
+        if not isinstance(op, Einsum) or node.inputs[0].dtype != "float32":
+            return None
+        if any(isinstance(size, int) and size < _LEAST_REUSE for size in op.matrix_sizes(node.input_types)):
+            return None
+        (a, a_peak), (b, b_peak) = (_narrowed(x, half, scales) for x in node.inputs)
+        return [op(a, b) * (a_peak * b_peak) if scales else op(a, b)]
+
+    return program.with_results(mixed(program.results))
+
+
+def _narrowed(x: Value, half: str, scales: bool) -> tuple[Value, Value]:
+    """`x` in 16 bits, and what it was divided by. The cast comes before views and padding, which would repeat it."""
+    op, inputs = x.node.op, x.node.inputs
+    if isinstance(op, Broadcast | Reshape | Transpose | Windows):
+        source, peak = _narrowed(inputs[0], half, scales)
+        return op(source), peak
+    if isinstance(op, Concat) and len(filled := [piece for piece in inputs if uniform_value(piece) != 0]) == 1:
+        source, peak = _narrowed(filled[0], half, scales)
+        return op(*(source if piece is filled[0] else ops.full(piece.shape, 0, half) for piece in inputs)), peak
+    if not scales:
+        return x.astype(half), ops.constant(1.0)
+    peak = ops.maximum(abs(x).max(), _LEAST_PEAK)
+    return (x * (1 / peak)).astype(half), peak

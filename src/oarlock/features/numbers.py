@@ -60,7 +60,7 @@ class NumberCoder:
                 fields.append((place, start, len(edges)))
         self._edges, self._fields = np.array(edges, np.float64), np.array(fields, np.int64).reshape(-1, 3)
         self._kept = np.flatnonzero([feature.scale != "omit" for feature in features])
-        scales = [_scale(each, fitted[each.name]) for each in features if each.scale != "omit"]
+        scales = [scaling(each, fitted[each.name]) for each in features if each.scale != "omit"]
         logged, self._means, self._deviations, self._limits = np.array(scales, np.float64).reshape(-1, 4).T[..., None]
         self._logged = np.flatnonzero(logged)
 
@@ -80,7 +80,8 @@ class NumberCoder:
         return kernels.bucketed(numbers, self._edges, self._fields)
 
 
-def _scale(feature: Number, fitted: FittedNumber) -> tuple[bool, float, float, float]:
+def scaling(feature: Number, fitted: FittedNumber) -> tuple[bool, float, float, float]:
+    """Whether logs are taken, the mean, the deviation, and the limit of the result."""
     if feature.scale == "none":
         return False, 0.0, 1.0, float(np.finfo(np.float32).max)
     return fitted.logged, fitted.mean, fitted.deviation, _LIMIT

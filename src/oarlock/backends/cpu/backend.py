@@ -14,7 +14,7 @@ from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE
 from oarlock.backends.cpu.machine_code import Library, cached_object
 from oarlock.backends.cpu.placement import aligned_zeros
-from oarlock.backends.cpu.preparation import prepare
+from oarlock.backends.cpu.preparation import Prepared, prepare
 from oarlock.backends.cpu.target import Target, host_target
 from oarlock.backends.cpu.threads import default_threads, team_for
 from oarlock.graph import Array, Program
@@ -28,7 +28,9 @@ class CpuBackend:
         self.target = host_target()
 
     def compile(self, program: Program, state: dict[str, Array], *, timed: bool = False) -> Run:
-        return CompiledProgram(program, state, self.target, self.threads, timed=timed)
+        prepared = prepare(program, state, self.target, timed=timed)
+        image = cached_object(prepared.emitted.ir, self.target)
+        return CompiledProgram(program, prepared, image, self.target, self.threads)
 
 
 def _address(array: Array) -> int:
@@ -42,15 +44,16 @@ def _address(array: Array) -> int:
 
 class CompiledProgram:
     def __init__(
-        self, program: Program, state: dict[str, Array], target: Target, threads: int, *, timed: bool = False
+        self, program: Program, prepared: Prepared, image: bytes, target: Target, threads: int, prefix: str = ""
     ) -> None:
+        """`image` is the object code, whose functions' names start with `prefix`."""
         self.program = program
         self.threads = threads
-        prepared = prepare(program, state, target, timed=timed)
         self.plan, self.emitted, self._held = prepared.plan, prepared.emitted, prepared.held
-        self._library = Library(cached_object(self.emitted.ir, target), target, ["step", "arena_bytes"])
-        self._step = self._library.function("step", ctypes.c_int64, *[ctypes.c_void_p] * 4)
-        self._arena_bytes = self._library.function("arena_bytes", ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+        step, arena_bytes = f"{prefix}step", f"{prefix}arena_bytes"
+        self._library = Library(image, target, [step, arena_bytes])
+        self._step = self._library.function(step, ctypes.c_int64, *[ctypes.c_void_p] * 4)
+        self._arena_bytes = self._library.function(arena_bytes, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
         self._team = team_for(target, threads)
         self._ports = (ctypes.c_void_p * len(self.plan.ports))()
         self._ports[len(self._ports) - len(self._held) :] = list(map(_address, self._held))

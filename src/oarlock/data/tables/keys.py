@@ -11,7 +11,7 @@ from oarlock.data.tables.chunk import Chunk
 
 # ASCII text without these bytes is canonical already: spaces, a point, and the capitals of True and False.
 _SUSPECT_BYTES = b" \t\n\v\f\r\x1c\x1d\x1e\x1f.TF"
-_COMBINING = r"[\p{M}\x{1100}-\x{11FF}]"
+COMBINING = r"[\p{M}\x{1100}-\x{11FF}]"
 _TRUTHS = pa.array(["True", "TRUE", "False", "FALSE"])
 
 
@@ -54,7 +54,7 @@ def _canonical(text: pa.Array) -> pa.Array:
 
 def _composed(text: pa.Array) -> pa.Array:
     """macOS stores an accent as a character of its own. Python joins them, as older versions of Arrow do not."""
-    if not (apart := matches(text, _COMBINING)).any():
+    if not (apart := matches(text, COMBINING)).any():
         return text
     found = text.filter(apart).dictionary_encode()
     joined = pa.array([unicodedata.normalize("NFC", value) for value in found.dictionary.to_pylist()])

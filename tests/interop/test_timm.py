@@ -74,7 +74,7 @@ def test_a_wrong_configuration_is_refused(tmp_path, changes, message):
 
 def test_unusable_weights_are_refused(tmp_path):
     with pytest.raises(ModelFileError, match="save it as float32"):
-        load_pretrained(write_folder(tmp_path, {"fc.bias": torch.zeros(1000, dtype=torch.bfloat16)}))
+        load_pretrained(write_folder(tmp_path, {"fc.bias": torch.zeros(1000, dtype=torch.float8_e5m2)}))
     with pytest.raises(ModelFileError, match="holds a NaN"):
         load_pretrained(write_folder(tmp_path, {"fc.bias": torch.full((1000,), torch.nan)}))
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")

@@ -53,11 +53,7 @@ def load_pretrained(source: str | os.PathLike[str]) -> Pretrained:
     """`source` is a folder, or else a name such as "timm/resnet50.a1_in1k", which is downloaded once."""
     network = _described(_file(source, "config.json"))
     path = _file(source, "model.safetensors")
-    try:
-        tensors = read_tensors(path)
-    except (TypeError, AttributeError) as error:  # NumPy has no bfloat16 or 8-bit floats.
-        raise ModelFileError(f"{path}: cannot be read: {error}; save it as float32") from error
-    for name, tensor in tensors.items():
+    for name, tensor in read_tensors(path).items():
         if not name.endswith(".num_batches_tracked"):
             network.weights[name] = as_weight(path, name, tensor.transpose(kernel_axes(tensor.ndim)))
     check_tensors(network.weights, Program({"logits": network.logits}).variables, path)

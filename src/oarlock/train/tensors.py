@@ -38,14 +38,16 @@ def read_tensors(path: Path) -> dict[str, Array]:
             header = json.loads(file.read(length))
 
             def tensor(name: str) -> Array:
+                if (stored := header[name]["dtype"]) not in _ELEMENT_TYPES:
+                    raise ModelFileError(f"{path}: {name} holds {stored} numbers; save it as float32")
                 start, end = header[name]["data_offsets"]
                 if end - start < MAPPED_BYTES:
                     return np.asarray(checked.get_tensor(name))
-                dtype, shape = _ELEMENT_TYPES[header[name]["dtype"]], tuple(header[name]["shape"])
+                dtype, shape = _ELEMENT_TYPES[stored], tuple(header[name]["shape"])
                 return np.require(np.memmap(file, dtype, "c", 8 + length + start, shape), requirements=["A", "E"])
 
             return {name: tensor(name) for name in sorted(checked.keys())}
-    except (SafetensorError, OSError, KeyError, TypeError) as error:
+    except (SafetensorError, OSError) as error:
         raise ModelFileError(f"{path}: cannot be read: {error}") from error
 
 

@@ -40,4 +40,6 @@ def adapted(program: Program, scope: Scope, engine: Engine, *, frozen: bool) -> 
         program = fold_weights(program, state)
     if engine.precision in HALVES:
         program = mix_precision(program, engine.precision)
+        if frozen:  # The weights' casts too.
+            program = fold_weights(program, state)
     return program, state

@@ -1,10 +1,13 @@
 """Every path through the contraction kernel: tiles, braids, blocks, parts, bands and both ways of packing."""
 
+import re
+
 import numpy as np
 import pytest
 
 import oarlock as ok
 from oarlock.backends.cpu.emit.blocking import choose_blocking
+from oarlock.graph.ops.reductions import Einsum
 
 SHAPES = [
     ("mk,kn->mn", {"k": 5, "n": 3}),
@@ -18,34 +21,59 @@ SHAPES = [
     ("nk,mk->nm", {"k": 33, "n": 9}),
     ("mak,man->kn", {"a": 9, "k": 20, "n": 10}),
     ("mak,kan->man", {"a": 3, "k": 18, "n": 37}),
+    ("mk,kn->mn", {"k": 2051, "n": 70}),
+    ("mka,kan->mn", {"a": 3, "k": 25, "n": 19}),
+    ("kma,kan->mn", {"a": 3, "k": 7, "n": 19}),
     ("amk,kna->mn", {"a": 7, "k": 90, "n": 50}),
 ]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_contractions_agree_with_numpy_and_between_thread_counts(isa, dtype):
+def check_shapes(dtype, *, constant_weights=False):
+    generator = np.random.default_rng(0)
+
     def operands(place):
         formula, sizes = SHAPES[place]
         return [(f"{place}{term}", [sizes.get(c, "batch") for c in term]) for term in formula.split("->")[0].split(",")]
 
-    outputs = {
-        str(place): ok.einsum(formula, *(ok.input(name, shape, dtype) for name, shape in operands(place))) * 2
-        for place, (formula, _) in enumerate(SHAPES)
-    }
-    runs = [ok.Executor(threads=threads).compile(ok.Program(outputs)) for threads in (1, 2, 5)]
-    generator = np.random.default_rng(0)
-    for batch in (1, 2, 0, 7, 130, 1031):
+    def drawn(batch):
         # Small whole numbers make every sum exact, so any slip shows.
-        feeds = {
-            name: generator.integers(-3, 4, [batch if size == "batch" else size for size in shape]).astype(dtype)
+        return {
+            name: generator.integers(-3, 4, [batch if size == "batch" else size for size in shape]).astype("float32")
             for place in range(len(SHAPES))
             for name, shape in operands(place)
         }
+
+    fixed = {name: array for name, array in drawn(0).items() if constant_weights and array.size}
+
+    def value(name, shape):
+        return ok.constant(fixed[name], dtype) if name in fixed else ok.input(name, shape, dtype)
+
+    outputs = {
+        str(place): Einsum(*re.split(",|->", formula))(*(value(*each) for each in operands(place))) * 2
+        for place, (formula, _) in enumerate(SHAPES)
+    }
+    runs = [ok.Executor(threads=threads).compile(ok.Program(outputs)) for threads in (1, 2, 5)]
+    for batch in (1, 2, 0, 7, 130, 1031):
+        feeds = drawn(batch) | fixed
         results = [run(feeds) for run in runs]
         for place, (formula, _) in enumerate(SHAPES):
             expected = 2 * np.einsum(formula, *(feeds[name] for name, _ in operands(place)), optimize=True)
             for found in results:
                 np.testing.assert_array_equal(found[str(place)], expected, f"{SHAPES[place]} at batch {batch}")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_contractions_agree_with_numpy_and_between_thread_counts(isa, dtype):
+    check_shapes(dtype)
+
+
+def test_bfloat16_is_multiplied_in_pairs():
+    check_shapes("bfloat16")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_constant_operands_are_packed_beforehand(dtype):
+    check_shapes(dtype, constant_weights=True)
 
 
 def test_few_columns_are_braided_along_whichever_run_there_is(isa):

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock.backends.cpu.emit.step import ALIGNMENT
 from oarlock.graph import Array, Parameter, Program
 from oarlock.graph.ops.indexing import Put
 
+ALIGNMENT = 64
 _WIDEST_INTERLEAVED_ROW = 512  # Bytes. Wider rows fill their cache lines anyway.
 
 
@@ -18,6 +18,12 @@ def aligned_zeros(length: int) -> Array:
     room = np.zeros(length + ALIGNMENT, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
     return room[start : start + length]
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_zeros(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def place_state(program: Program, state: dict[str, Array]) -> dict[str, int]:
@@ -29,8 +35,7 @@ def place_state(program: Program, state: dict[str, Array]) -> dict[str, int]:
     for name, array in state.items():
         if array.flags.c_contiguous:
             if array.ctypes.data % ALIGNMENT and array.nbytes > ALIGNMENT and array.flags.owndata:
-                state[name] = aligned_zeros(array.nbytes).view(array.dtype).reshape(array.shape)
-                state[name][...] = array
+                state[name] = aligned_copy(array)
         elif array[0, ...].flags.c_contiguous:
             pitches[name] = array.strides[0] // array.itemsize
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oarlock.backends.cpu.emit.step import Emitted, emit_step
 from oarlock.backends.cpu.placement import place_state
@@ -21,6 +21,7 @@ class Prepared:
 
 def prepare(program: Program, state: dict[str, Array], target: Target, *, timed: bool = False) -> Prepared:
     """May move entries of `state`. It runs no code made for `target`, which may be another machine."""
-    plan = plan_program(program, place_state(program, state))
-    held = [*(state[name] for name in program.variables), *plan.constants.values()]
-    return Prepared(plan, emit_step(plan, target, timed=timed), held)
+    plan = plan_program(program, place_state(program, state), multiplies_bfloat16=target.multiplies_bfloat16)
+    emitted = emit_step(plan, target, timed=timed)
+    held = [*(state[name] for name in program.variables), *emitted.constants.values()]
+    return Prepared(replace(plan, ports=[*plan.ports, *emitted.constants], constants=emitted.constants), emitted, held)

@@ -41,6 +41,10 @@ class Target:
         return self.has("avx512f")
 
     @property
+    def multiplies_bfloat16(self) -> bool:
+        return self.has("avx512bf16") or self.has("bf16")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from oarlock.backends.cpu.emit.pairs import PAIRED
 from oarlock.backends.cpu.plan.expressions import estimate
 from oarlock.backends.cpu.target import Target
 from oarlock.graph.sizes import Size
@@ -61,14 +62,17 @@ def choose_blocking(
     target: Target, dtype: str, rows: Size, columns: Size, depth: Size, *, row_run: Size, depth_run: Size
 ) -> Blocking:
     """The runs say how many rows, or summed steps, lie side by side in the direct operand."""
-    lanes = target.lanes(dtype)
+    is_paired = dtype == PAIRED
+    lanes = target.lanes("float32" if is_paired else dtype)
     across = math.ceil(estimate(columns) / lanes)
     # Steps that lie apart take a cache line each, and a narrow tile is done with them too soon to wait for them.
     block_depth = _SHALLOW_DEPTH if depth_run == 1 and across <= 2 else _BLOCK_DEPTH
+    per_lane = 1 + is_paired
+    block_depth *= per_lane
     if isinstance(depth, int):
         blocks = 1 if depth <= _WHOLE_DEPTH and depth_run != 1 else max(math.ceil(depth / block_depth), 1)
-        block_depth = max(math.ceil(depth / blocks / lanes), 1) * lanes
-    fitting = min(max(target.block_bytes // (block_depth * target.vector_bytes), 5), 32)
+        block_depth = max(math.ceil(depth / blocks / (per_lane * lanes)), 1) * per_lane * lanes
+    fitting = min(max(target.block_bytes * per_lane // (block_depth * target.vector_bytes), 5), 32)
 
     def plain(height: int, vectors: int) -> Blocking:
         tile = Tile(height, min(vectors, across) * lanes)
@@ -99,7 +103,7 @@ def choose_blocking(
         return math.ceil(estimate(rows) / tile.rows) * step + (tile.strands > 1) * 4 * most / tile.depth_step
 
     choices = [plain(*shape) for shape in register_shapes(target)]
-    if isinstance(columns, int):
+    if isinstance(columns, int) and not is_paired:
         for run, are_rows in ((depth_run, False), (row_run, True)):
             for strands in (each for each in (2, 4) if each < lanes and isinstance(run, int) and run % each == 0):
                 for height, vectors in register_shapes(target):

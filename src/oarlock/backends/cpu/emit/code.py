@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias, overload
@@ -11,8 +11,9 @@ from typing import TypeAlias, overload
 import numpy as np
 
 from oarlock.backends.cpu.emit import halves
+from oarlock.backends.cpu.plan.expressions import Buffer
 from oarlock.backends.cpu.target import Target
-from oarlock.graph.types import HALVES
+from oarlock.graph.types import HALVES, Array
 
 _IR_TYPES = {
     "bool": "i1", "uint8": "i8", "int32": "i32", "int64": "i64", "float32": "float", "float64": "double",
@@ -117,13 +118,17 @@ class Reg:
     def bits(self, dtype: str) -> Reg:
         return self._converted("bitcast", dtype)
 
+    def low_bits(self) -> Reg:
+        """The bits of a 16-bit float, as an int32."""
+        return self._converted("zext", "int32")
+
     def to(self, dtype: str) -> Reg:
         if dtype == self.dtype:
             return self
         if "pointer" in (dtype, self.dtype):
             return self._converted("inttoptr" if dtype == "pointer" else "ptrtoint", dtype)
         if self.dtype in HALVES:
-            return halves.widened(self._converted("zext", "int32"), self.dtype).to(dtype)
+            return halves.widened(self.low_bits(), self.dtype).to(dtype)
         if dtype in HALVES:
             return halves.rounded(self, dtype)._converted("trunc", dtype)
         if dtype == "bool":
@@ -158,6 +163,7 @@ class Address:
 
     pointer: Reg
     dtype: str
+    alignment: int | None = None
 
     def __add__(self, offset: Int) -> Address:
         if isinstance(offset, int) and offset == 0:
@@ -165,7 +171,15 @@ class Address:
         code = self.pointer.code
         steps = code.number(offset)
         step = f"getelementptr {ir_type(self._stored)}, {self.pointer}, {steps}"
-        return Address(code.compute("pointer", max(self.pointer.lanes, steps.lanes), step), self.dtype)
+        return Address(code.compute("pointer", max(self.pointer.lanes, steps.lanes), step), self.dtype, self.alignment)
+
+    def as_type(self, dtype: str) -> Address:
+        """The same place, seen as another type. It is as aligned as before."""
+        return Address(self.pointer, dtype, min(self._aligned_to, _bytes(dtype)))
+
+    @property
+    def _aligned_to(self) -> int:
+        return self.alignment or _bytes(self.dtype)
 
     @property
     def _stored(self) -> str:
@@ -173,12 +187,12 @@ class Address:
 
     @property
     def _argument(self) -> str:
-        return f"{ir_type('pointer', self.pointer.lanes)} align {_bytes(self.dtype)} {self.pointer.name}"
+        return f"{ir_type('pointer', self.pointer.lanes)} align {self._aligned_to} {self.pointer.name}"
 
     def load(self, lanes: int = 1, mask: Reg | None = None) -> Reg:
         code, vector = self.pointer.code, ir_type(self._stored, lanes)
         if self.pointer.lanes == 1 and mask is None:
-            text = f"load {vector}, {self.pointer}, align {_bytes(self.dtype)}"
+            text = f"load {vector}, {self.pointer}, align {self._aligned_to}"
         else:
             how, mask = "load" if self.pointer.lanes == 1 else "gather", self._mask(mask, lanes)
             text = f"call {vector} @llvm.masked.{how}({self._argument}, {mask}, {vector} zeroinitializer)"
@@ -188,7 +202,7 @@ class Address:
         code = self.pointer.code
         stored = code.number(value, self.dtype).to(self._stored)
         if self.pointer.lanes == 1 and mask is None:
-            code.write(f"store {stored}, {self.pointer}, align {_bytes(self.dtype)}")
+            code.write(f"store {stored}, {self.pointer}, align {self._aligned_to}")
         else:
             how = "store" if self.pointer.lanes == 1 else "scatter"
             code.write(f"call void @llvm.masked.{how}({stored}, {self._argument}, {self._mask(mask, stored.lanes)})")
@@ -363,8 +377,10 @@ def round_up(a: Int, multiple: int) -> Int:
 class Module:
     """Functions by their text, so that equal kernels are compiled once."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, constants: Mapping[Buffer, Array] | None = None) -> None:
         self.target = target
+        self.constants = dict(constants or {})
+        """What kernels may read while they are written. They may also add to it."""
         self._names: dict[str, str] = {}
         self._shared: dict[object, str] = {}
         self._definitions: list[str] = []

@@ -15,17 +15,22 @@ from contextlib import contextmanager
 from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.blocking import Tile, choose_blocking
 from oarlock.backends.cpu.emit.code import Address, Int, Reg, ceil_divide, round_up
+from oarlock.backends.cpu.emit.pairs import PAIRED, RowPairs, pair_panel
 from oarlock.backends.cpu.emit.points import Point, cycles_per_point
+from oarlock.backends.cpu.emit.prepacking import as_panels, constant_matrices
 from oarlock.backends.cpu.emit.task import Coordinates, Span, Task, axes_of, fair_share, total_of
 from oarlock.backends.cpu.emit.tiles import braid_panel, multiply_tile, transpose_strip
-from oarlock.backends.cpu.plan.expressions import Loop, coalesce, estimate, loads_in, subexpressions
+from oarlock.backends.cpu.placement import aligned_copy
+from oarlock.backends.cpu.plan.expressions import Buffer, Loop, coalesce, estimate, loads_in, subexpressions
 from oarlock.backends.cpu.plan.kernels import Contraction
+from oarlock.graph.node import digest
 from oarlock.graph.sizes import Size, product
 
 _BAND_AXIS, _BLOCK_AXIS, _TILE_AXIS = -1, -2, -3
 _PASS_ROWS = 512  # Rows whose totals are held while the depth is done in several blocks.
 _TRANSPOSE_CYCLES = 4
 _PACK_LOOKAHEAD = 8
+_PACKING_ROWS, _READING_ROWS = 8, 4  # What it costs to pack an operand or to read it packed, in rows of the product.
 _SHORT_TILE = 2  # Rows of the tile for a batch of one or two, and for such a remainder.
 
 
@@ -37,7 +42,9 @@ class _Contraction:
     def __init__(self, task: Task, kernel: Contraction) -> None:
         self.task, self.code, self.kernel = task, task.code, kernel
         self.dtype = kernel.direct.dtype
-        self.lanes = task.code.target.lanes(self.dtype)
+        self.is_paired = self.dtype == PAIRED
+        self.total_dtype = "float32" if self.is_paired else self.dtype
+        self.lanes = task.code.target.lanes(self.total_dtype)
         assert kernel.direct.index is not None
         self.direct_index = kernel.direct.index
         *others, self.columns = coalesce(kernel.loops, kernel.indices)
@@ -57,17 +64,41 @@ class _Contraction:
         self.block_width = self.blocking.width
         self.pass_tiles = _PASS_ROWS // self.tile.rows + 1 if self.is_deep else 1
 
-        panels = math.ceil(self.block_width / self.panel_width)
-        self.panels = task.scratch(panels * self.panel_width * self.blocking.depth, self.dtype)
+        self.depth_step = 2 if self.is_paired else self.tile.depth_step
+        depth_run = runs["depth_run"]
+        lies_in_pairs = depth_run == depth or (isinstance(depth_run, int) and depth_run % 2 == 0)
+        self.pairs_rows = self.is_paired and not lies_in_pairs
+
+        self.block_panels = math.ceil(self.block_width / self.panel_width)
+        self.prepacked = self._prepacked()
+        self.panel_depth = self.blocking.depth
+        if self.prepacked:
+            self.panel_depth = round_up(self.depth, 1 + self.is_paired)
+        else:
+            self.panels = task.scratch(self.block_panels * self.panel_width * self.panel_depth, self.dtype)
         self.braided_width = self.tile.vectors(self.lanes) * self.lanes
         self.braided = task.scratch((self.tile.strands > 1) * self.braided_width * self.blocking.depth, self.dtype)
-        self.totals = task.scratch(self.pass_tiles * self.tile.rows * self.block_width, self.dtype)
+        self.totals = task.scratch(self.pass_tiles * self.tile.rows * self.block_width, self.total_dtype)
         self.depth_offsets = task.scratch(self.blocking.depth, "int64")
         self.row_offsets = task.scratch(2 * self.tile.rows, "int64")
+        self.row_pairs = RowPairs(task, self.tile.rows, self.blocking.depth) if self.pairs_rows else None
 
-        task.cycle_scale = 2 * self.lanes
-        task.cycles = product(loop.extent for loop in self.batch) * (rows + 8) * self.columns.extent * (depth + 16)
+        task.cycle_scale = 2 * self.lanes * (1 + self.is_paired)
+        work = (rows + (_READING_ROWS if self.prepacked else _PACKING_ROWS)) * self.columns.extent * (depth + 16)
+        task.cycles = product(loop.extent for loop in self.batch) * work
         task.tasks_per_thread = 2 if estimate(depth) > self.blocking.depth or kernel.parts else 16
+
+    def _prepacked(self) -> Buffer | None:
+        constants = self.task.module.constants
+        matrices = constant_matrices(self.kernel.packed, constants, self.batch, self.summed, [self.columns])
+        if matrices is None:
+            return None
+        panels = aligned_copy(as_panels(matrices, self.block_width, self.panel_width))
+        packed = self.kernel.packed
+        name = digest(packed.detail.port, packed.index, self.batch, self.summed, self.columns, self.blocking)
+        buffer = Buffer(self.dtype, panels.size, ("constant", name))
+        constants[buffer] = panels
+        return buffer
 
     def _run_of(self, loops: list[Loop]) -> Size:
         return loops[-1].extent if loops and self.direct_index.stride(loops[-1].axis) == 1 else 1
@@ -95,6 +126,8 @@ class _Contraction:
                 code.count(begin, code.most(end, begin + 1), step) as start,
             ):
                 depth = code.least(end - start, step)
+                if self.prepacked:
+                    self.panels = self._prepacked_block(self.prepacked, unit, start)
                 # A thread's next task is likely to go on down the same block.
                 tag, held = (task.team.at(team.SERIAL).load() << 32) + block_number, task.seat.at(team.PACKED)
                 with code.when(held.load().differs(tag) | ~in_one):
@@ -112,9 +145,16 @@ class _Contraction:
     def _depth_range(self, unit: Coordinates) -> tuple[Int, Int]:
         if (parts := self.kernel.parts) is None:
             return 0, self.depth
-        step = self.tile.depth_step
-        begin, end = fair_share(self.depth // step, unit[parts.axis], self.task.size(parts.extent))
-        return begin * step, end * step
+        step = self.depth_step
+        begin, end = fair_share(ceil_divide(self.depth, step), unit[parts.axis], self.task.size(parts.extent))
+        return begin * step, self.code.least(end * step, self.depth)
+
+    def _prepacked_block(self, panels: Buffer, unit: Coordinates, start: Int) -> Address:
+        matrix: Int = 0
+        for loop in self.batch:
+            matrix = matrix * self.task.size(loop.extent) + unit[loop.axis]
+        block = matrix * ceil_divide(self.width, self.block_width) + unit[_BLOCK_AXIS]
+        return self.task.start_of(panels) + (block * self.block_panels * self.panel_depth + start) * self.panel_width
 
     def _bands(self) -> Int:
         """How many bands of rows the threads are spread over, before they are spread over blocks of columns.
@@ -135,7 +175,7 @@ class _Contraction:
 
     def _panel_place(self, column: Int, k: Int) -> Address:
         panel, within = column // self.panel_width, column % self.panel_width
-        return self.panels + ((panel * self.blocking.depth + k) * self.panel_width + within)
+        return self.panels + ((panel * self.panel_depth + k) * self.panel_width + within)
 
     def _pack(self, unit: Coordinates, left: Int, width: Int, start: Int, depth: Int) -> None:
         task, packed = self.task, self.kernel.packed
@@ -143,7 +183,7 @@ class _Contraction:
         transposes = down < cycles_per_point([packed], [], self.columns, self.lanes)
         with task.points(axes_of(self.summed), task.extents(self.summed), start, start + depth) as (at, k):
             (self.depth_offsets + (k - start)).store(Point(task, at).offset(self.direct_index))
-            if not transposes:
+            if not transposes and not self.prepacked:
                 point = Point(task, unit | at).settle([packed], self.columns.axis)
 
                 def copy(spans: list[Span]) -> None:
@@ -152,8 +192,14 @@ class _Contraction:
                     self._panel_place(spans[0].start - left, k - start).store(along.vector(packed))
 
                 task.vectors(left, width, self.lanes, copy, ragged=self.is_ragged)
-        if transposes:
+        if transposes and not self.prepacked:
             self._pack_transposed(unit, left, width, start, depth)
+        elif self.is_paired and not self.prepacked:
+            with self.code.count(0, width, self.panel_width) as column:
+                pair = task.module.shared(pair_panel, self.panel_width)
+                self.code.call(pair, self._panel_place(column, 0).pointer, depth)
+        if self.row_pairs:
+            self.row_pairs.lay_out(depth)
         if self.tile.strands > 1:
             braid = task.module.shared(braid_panel, self.dtype, self.tile)
             self.code.call(braid, self.panels.pointer, self.braided.pointer, depth)
@@ -179,8 +225,13 @@ class _Contraction:
                     (row + spans[0].start).store(point.along(axis, spans[0]).vector(packed))
 
                 task.vectors(first, last - first, self.lanes, copy)
-            transpose = task.module.shared(transpose_strip, self.dtype)
-            code.call(transpose, strip.pointer, pitch, self._panel_place(column, 0).pointer, self.panel_width, depth)
+            place, word, per_word = self._panel_place(column, 0), self.dtype, 1
+            if self.is_paired:  # Neighbouring steps are pairs already, so this transposes whole words.
+                place, word, per_word = place + column % self.panel_width, "int32", 2
+                with code.count(0, self.lanes) as lane:
+                    (strip + (lane * pitch + depth)).store(0)
+            transpose, words = task.module.shared(transpose_strip, word), ceil_divide(depth, per_word)
+            code.call(transpose, strip.pointer, pitch // per_word, place.pointer, self.panel_width, words)
 
     @contextmanager
     def _tile_rows(self, unit: Coordinates, tile: Int) -> Iterator[tuple[Point, Int]]:
@@ -202,10 +253,16 @@ class _Contraction:
 
     def _multiply(self, number: Int, width: Int, depth: Int, totals: Address, goes_on: Reg) -> None:
         task, code = self.task, self.code
+        direct = [
+            task.start_of(self.kernel.direct.detail),
+            *map(self._rows_of, (number, number + 1)),
+            self.depth_offsets,
+        ]
+        if self.row_pairs:
+            direct = self.row_pairs.of(direct[0], direct[1], direct[3], depth)
 
         def call(tile: Tile, panel: Address, pitch: int, column: Int) -> None:
-            tables = [self._rows_of(number), self._rows_of(number + 1), self.depth_offsets]
-            arrays = [task.start_of(self.kernel.direct.detail), *tables, panel, totals + column]
+            arrays = [*direct, panel, totals + column]
             function = task.module.shared(multiply_tile, self.dtype, tile, pitch)
             code.call(function, *(each.pointer for each in arrays), self.block_width, depth, goes_on)
 

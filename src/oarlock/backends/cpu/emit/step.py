@@ -23,6 +23,7 @@ from oarlock.backends.cpu.emit.points import Point
 from oarlock.backends.cpu.emit.reductions import emit_reduction
 from oarlock.backends.cpu.emit.sorting import emit_sorting
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE, Argument, Check, Task, compute_size
+from oarlock.backends.cpu.placement import ALIGNMENT
 from oarlock.backends.cpu.plan.expressions import Buffer
 from oarlock.backends.cpu.plan.kernels import (
     Contraction,
@@ -39,9 +40,9 @@ from oarlock.backends.cpu.plan.kernels import (
 )
 from oarlock.backends.cpu.plan.program import Plan
 from oarlock.backends.cpu.target import Target
+from oarlock.graph import Array
 from oarlock.graph.sizes import Size, Symbol
 
-ALIGNMENT = 64
 _SLOT_GAP = 5 * ALIGNMENT  # Keeps buffers of round sizes out of the same cache sets.
 _LAUNCHES_PER_FUNCTION = 32  # LLVM's time grows faster than a function's length.
 
@@ -55,6 +56,8 @@ class Emitted:
     """What each status above ID_OUT_OF_RANGE stands for."""
     timers: dict[Kernel, int]
     """In a timed step, the entry of `sizes` to which each kernel adds its clock ticks."""
+    constants: dict[Buffer, Array]
+    """The ports that follow the plan's."""
 
 
 def emit_step(plan: Plan, target: Target, *, timed: bool = False) -> Emitted:
@@ -66,7 +69,8 @@ class _Step:
         self.plan = plan
         self.timed = timed
         self.timers: dict[Kernel, int] = {}
-        self.module = Module(target)
+        self.module = Module(target, plan.constants)
+        self.constants: dict[Buffer, Array] = {}
         self.sizes_buffer = Buffer("int64", 0)
         self.size_places = {name: place for place, name in enumerate(plan.given_sizes)}
         self.ports = {buffer.port: place for place, buffer in enumerate(plan.ports)}
@@ -99,7 +103,7 @@ class _Step:
         code.leave(words.at(team.STATUS).load())
         self.module.export(code, "step")
         checks = {status: op for op, status in self.statuses.items()}
-        return Emitted(str(self.module), list(self.size_places), checks, self.timers)
+        return Emitted(str(self.module), list(self.size_places), checks, self.timers, self.constants)
 
     def _lay_out(self, code: Code, sizes: Reg, threads: Reg) -> list[Int]:
         """The arena starts with the slots' addresses and the frame. Gives where the rest start, and then its end."""
@@ -203,5 +207,7 @@ class _Step:
         if argument is self.sizes_buffer:
             return sizes.to("int64")
         if argument.port:
+            if argument.port not in self.ports:
+                self.ports[argument.port], self.constants[argument] = len(self.ports), self.module.constants[argument]
             return ports.at(self.ports[argument.port], "pointer").load().to("int64")
         return arena.at(self.slots[argument]).load()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from oarlock.backends.cpu.emit.blocking import Tile
 from oarlock.backends.cpu.emit.code import Code, Int, Reg, Var
+from oarlock.backends.cpu.emit.pairs import PAIRED, multiply_add_pairs
 from oarlock.backends.cpu.target import Target
 
 
@@ -19,24 +20,29 @@ def multiply_tile(target: Target, dtype: str, tile: Tile, panel_width: int) -> C
     """
     code = Code(target, [*["pointer"] * 6, "int64", "int64", "bool"])
     direct, row_offsets, next_offsets, depth_offsets, panel, totals, pitch, depth, goes_on = code.parameters
+    is_paired, stored = dtype == PAIRED, dtype
+    dtype, depth_step = ("float32", 2) if is_paired else (dtype, tile.depth_step)
     lanes = target.lanes(dtype)
-    rows, vectors, steps = tile.rows // tile.row_step, tile.vectors(lanes), depth // tile.depth_step
-    starts = [direct.at(row_offsets.at(row * tile.row_step).load(), dtype) for row in range(rows)]
+    rows, vectors, steps = tile.rows // tile.row_step, tile.vectors(lanes), depth // depth_step
+    starts = [direct.at(row_offsets.at(row * tile.row_step).load(), stored) for row in range(rows)]
+    word, multiply_add = ("int32", multiply_add_pairs) if is_paired else (dtype, code.multiply_add)
     # A small tile has too few sums to hide their latency, so it keeps two sets. A large one is not unrolled:
     # given two steps to interleave, LLVM's scheduler runs out of registers.
     turns = 2 if 3 * rows * vectors <= target.registers else 1
     sets = [[[code.variable(0, dtype, lanes) for _ in range(vectors)] for _ in range(rows)] for _ in range(turns)]
 
-    def advance(k: Int, sums: list[list[Var]]) -> None:
-        offset = depth_offsets.at(k * tile.depth_step).load()
+    def advance(k: Int, sums: list[list[Var]], *, is_half_pair: bool = False) -> None:
+        offset = depth_offsets.at(k * depth_step).load()
         if vectors > 1 and rows > 2:  # Otherwise loads are what limits the loop already.
             ahead = next_offsets.at(k % (1 << rows.bit_length() - 1) * tile.row_step).load()
-            direct.at(ahead + offset, dtype).prefetch()
-        columns = [panel.at(k * panel_width + column * lanes, dtype).load(lanes) for column in range(vectors)]
+            direct.at(ahead + offset, stored).prefetch()
+        columns = [panel.at(k * panel_width + column * lanes, word).load(lanes) for column in range(vectors)]
         for start, row in zip(starts, sums, strict=True):
-            factor = (start + offset).load(tile.strands).repeated(lanes)
+            place = start + offset
+            factor = place.load().low_bits() if is_half_pair else place.as_type(word).load(tile.strands)
+            factor = factor.repeated(lanes)
             for total, vector in zip(row, columns, strict=True):
-                total.set(code.multiply_add(vector, factor, total.get()))
+                total.set(multiply_add(vector, factor, total.get()))
 
     with code.count(0, steps - (turns - 1), turns) as k:
         for turn, sums in enumerate(sets):
@@ -44,6 +50,9 @@ def multiply_tile(target: Target, dtype: str, tile: Tile, panel_width: int) -> C
     if turns == 2:
         with code.when((steps % 2).equals(1)):
             advance(steps - 1, sets[0])
+    if is_paired:
+        with code.when((depth % 2).equals(1)):
+            advance(steps, sets[0], is_half_pair=True)
     results = []
     for row in range(rows):
         found = [_total([sums[row][column].get() for sums in sets]) for column in range(vectors)]

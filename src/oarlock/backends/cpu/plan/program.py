@@ -19,13 +19,15 @@ from oarlock.passes import simplify
 class Plan:
     kernels: list[Kernel]
     ports: list[Buffer]
-    """The buffers that the caller supplies, in the order in which it does."""
+    """The buffers that the caller supplies, in the order in which it does. Emitting adds the constants."""
     constants: dict[Buffer, Array]
     slots: list[list[Buffer]]
     given_sizes: list[str]
 
 
-def plan_program(program: Program, row_pitches: Mapping[str, int] | None = None) -> Plan:
+def plan_program(
+    program: Program, row_pitches: Mapping[str, int] | None = None, *, multiplies_bfloat16: bool = False
+) -> Plan:
     """`row_pitches` gives the distance between rows, in elements, of each variable whose rows have gaps."""
 
     def port(role: str, name: str, value: Value) -> View:
@@ -38,12 +40,12 @@ def plan_program(program: Program, row_pitches: Mapping[str, int] | None = None)
     state = {value.key: port("state", name, value) for name, value in program.variables.items()}
     outputs = [port("output", name, value) for name, value in program.outputs.items()]
     updated = [state[program.variables[name].key] for name in program.updates]
-    results = simplify([*program.results, *size_finders(program.nodes)], rewrites.RULES)
+    results = simplify([*program.results, *size_finders(program.nodes)], rewrites.rules(multiplies_bfloat16))
     constants: dict[Buffer, Array] = {}
     kernels = Lowering(inputs | state, constants).run(
         list(zip(results, outputs, strict=False)),
         list(zip(results[len(outputs) :], updated, strict=False)),
         results[len(program.results) :],
     )
-    ports = [*(view.buffer for view in (*inputs.values(), *outputs, *state.values())), *constants]
+    ports = [view.buffer for view in (*inputs.values(), *outputs, *state.values())]
     return Plan(kernels, ports, constants, assign_slots(kernels), program.symbols)

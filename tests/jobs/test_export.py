@@ -73,11 +73,6 @@ def test_nothing_of_the_users_is_overwritten(model, copy, tmp_path):
     assert [(tmp_path / name).read_text() for name in ("out/graph.json", "file")] == ["edited", "mine"]
 
 
-def test_a_model_with_state_is_refused(copy, tmp_path):
-    with pytest.raises(ExportError, match="changes random/counter at each run"):
-        ok.export(model_of(score=ok.random_uniform([3])), tmp_path / "out", "copy")
-
-
 def test_made_up_ids_and_offsets_are_valid_and_varied():
     words = ok.ragged_input("words", (), "int64", levels=2)
     weights = ok.ragged_input("weights", like=words)

@@ -230,6 +230,11 @@ def evaluate(
     return [arrays[value.key] for value in values]
 
 
+def size_finders(nodes: Sequence[Node]) -> list[Value]:
+    """Values whose nodes must run even if only their sizes are used."""
+    return [node.outputs[0] for node in nodes if node.op.defines(node.input_types)]
+
+
 def sizes_first(values: Sequence[Value], stop: Callable[[Value], bool] = lambda _: False) -> list[Node]:
     """As `walk`, but a data-dependent size is found before any node that has it only in its shape."""
     nodes = walk(values, stop)

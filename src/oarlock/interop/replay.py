@@ -48,17 +48,19 @@ class Replay:
     """The whole-number results that differ."""
 
 
-def take_samples(model: SavedModel, data: Any = None, **reading: Any) -> list[Sample]:
+def take_samples(model: SavedModel, data: Any = None, state: Feeds | None = None, **reading: Any) -> list[Sample]:
     """One row and a large batch, from `data` or else made up. `reading` is for `open_table`.
 
     `data` is what the model scores: a table, slot text or a .npy file. A model of tensors also takes a dict of feeds.
+    `state` is fed along with each.
     """
+    state = state or {}
     if isinstance(data, Mapping) and not model.reads_tables:
-        return [_sample(model, data)]
+        return [_sample(model, {**state, **data})]
     sizes = dict.fromkeys(min(rows, _most_rows(model.program)) for rows in BATCH_SIZES)
     if data is None and not model.reads_tables:
-        return [_guessed_sample(model, rows) for rows in sizes]
-    return [_sample(model, _first_rows(model, data, rows, reading)) for rows in sizes]
+        return [_guessed_sample(model, rows, state) for rows in sizes]
+    return [_sample(model, {**state, **_first_rows(model, data, rows, state, reading)}) for rows in sizes]
 
 
 def replay(samples: Sequence[Sample], scorer: Scorer, tolerance: float) -> Replay:
@@ -99,16 +101,16 @@ def _sample(model: SavedModel, given: Mapping[str, Any]) -> Sample:
     return Sample(row_counter(program)(feeds), feeds, {name: np.array(array) for name, array in outputs.items()})
 
 
-def _guessed_sample(model: SavedModel, rows: int) -> Sample:
+def _guessed_sample(model: SavedModel, rows: int, state: Feeds) -> Sample:
     for feeds in guessed_feeds(model, rows):
         try:
-            return _sample(model, feeds)
+            return _sample(model, feeds | state)
         except (FeedError, IdError) as error:
             fault = error
     raise ExportError(f"the model refuses made-up inputs ({fault}); give real ones to replay, with --data")
 
 
-def _first_rows(model: SavedModel, data: Any, rows: int, reading: Mapping[str, Any]) -> Mapping[str, Any]:
+def _first_rows(model: SavedModel, data: Any, rows: int, state: Feeds, reading: Mapping[str, Any]) -> Mapping[str, Any]:
     batches: Iterable[Mapping[str, Any]]
     if model.reads_tables:
         from oarlock.features.streaming import TableBatches
@@ -118,7 +120,7 @@ def _first_rows(model: SavedModel, data: Any, rows: int, reading: Mapping[str, A
         batches = TableBatches(model.encoder, data, rows, labelled=False, **reading)
     elif isinstance(model.schema, SlotSchema):
         batches = SlotReader(data, model.schema, rows, labelled=False)
-    elif len(inputs := model.program.inputs) == 1:
+    elif len(inputs := model.program.inputs.keys() - state) == 1:
         return dict.fromkeys(inputs, read_rows_array(data)[:rows])
     else:
         raise DataError(f"{os.fspath(data)}: a file feeds one input, and this model has {len(inputs)}; use ok.export")

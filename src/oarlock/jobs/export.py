@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from oarlock.data.files import checksum
 from oarlock.errors import ExportError
+from oarlock.graph import Array, Program, ops
+from oarlock.graph.node import rewrite
 from oarlock.jobs.engine import Engine
 from oarlock.train import SavedModel, folders
 
@@ -65,11 +67,10 @@ def export(
     writer, out = cast(Format, importlib.import_module(FORMATS[format])), Path(out).expanduser().resolve()
     if not isinstance(model, SavedModel):
         model = load_for_scoring(Path(model).expanduser(), Engine())
-    if changed := ", ".join(model.program.updates):
-        raise ExportError(f"this model changes {changed} at each run, and an export has no state; make it an input")
+    model, state = _without_state(model)
     try:
         _check_destination(out)
-        samples = take_samples(model, data, **reading)
+        samples = take_samples(model, data, state, **reading)
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as aside:
             (new := Path(aside, "new")).mkdir()
@@ -79,6 +80,19 @@ def export(
             return Exported(_publish(new / out.name, out, Path(aside, "replaced")), outcome)
     except OSError as error:
         raise ExportError(f"{out}: cannot be written: {error.strerror or error}") from error
+
+
+def _without_state(model: SavedModel) -> tuple[SavedModel, dict[str, Array]]:
+    """What a run updates, such as a memory, becomes the input NAME and the output NAME.next. Also gives it."""
+    program = model.program
+    if not program.updates:
+        return model, {}
+    variables = {name: program.variables[name] for name in program.updates}
+    fed = {x.key: ops.input(name, x.shape, x.dtype) for name, x in variables.items()}
+    names = [*program.outputs, *(f"{name}.next" for name in variables)]
+    pure = Program(dict(zip(names, rewrite(program.results, replacing=fed), strict=True)))
+    state = {name: model.executor.scope.provide(x).copy() for name, x in variables.items()}
+    return SavedModel(pure, model.executor, model.schema), state
 
 
 def _check_destination(out: Path) -> None:

@@ -25,7 +25,7 @@ from oarlock.backends.cpu.plan.primitives import LOWERINGS, put_rows
 from oarlock.backends.cpu.plan.reading import bounded, nest
 from oarlock.backends.cpu.plan.storage import Storage
 from oarlock.graph import Type, Value
-from oarlock.graph.node import Node, sizes_first
+from oarlock.graph.node import Node, size_finders, sizes_first
 from oarlock.graph.ops.indexing import Put, SegmentSum, Take, Unique
 from oarlock.graph.ops.loops import Scan
 from oarlock.graph.ops.segments import SegmentMax
@@ -161,8 +161,3 @@ class Lowering:
         count = Expr.make("subtract", "int64", [last, first])
         measured = ((start, first), (end, last), (course.symbols[1], count))
         return start.size, [Measurement(symbol, value, op) for symbol, value in measured]
-
-
-def size_finders(nodes: Sequence[Node]) -> list[Value]:
-    """Values whose nodes must run even if only their sizes are used."""
-    return [node.outputs[0] for node in nodes if node.op.defines(node.input_types)]

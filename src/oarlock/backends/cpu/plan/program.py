@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from oarlock.backends.cpu.plan import rewrites
 from oarlock.backends.cpu.plan.expressions import Buffer, View, packed_strides
 from oarlock.backends.cpu.plan.kernels import Kernel
-from oarlock.backends.cpu.plan.lowering import Lowering, size_finders
+from oarlock.backends.cpu.plan.lowering import Lowering
 from oarlock.backends.cpu.plan.memory import assign_slots
 from oarlock.graph import Array, Program, Value
+from oarlock.graph.node import size_finders
 from oarlock.graph.sizes import upper_bound
 from oarlock.passes import simplify
 

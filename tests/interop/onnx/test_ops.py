@@ -1,0 +1,95 @@
+"""The op table and random graphs in ONNX Runtime, against NumPy."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+import oarlock as ok
+from oarlock.errors import ExportError
+from oarlock.graph import ops
+from oarlock.graph.types import FLOATS
+from oarlock.interop.onnx.running import Session
+from oarlock.interop.onnx.writer import write_program
+from tests.backends.op_table import RUN_FAILURES, listed
+from tests.backends.random_graphs import RandomGraph
+from tests.backends.test_ops import GROUPS, SPECIAL, cases_of, differences, failure_inputs, sampled, tolerances
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def session(outputs, scope=None):
+        write_program(ok.Program(outputs), scope or ok.Scope(), path := tmp_path / "model.onnx", {})
+        onnx.checker.check_model(path, full_check=True)
+        return Session(path, threads=1)
+
+    return session
+
+
+@pytest.mark.parametrize(("family", "dtype"), GROUPS)
+def test_values(exported, family, dtype):
+    cases = cases_of(family, dtype)
+    built = {case.name: listed(case.build(*case.inputs(dtype))) for case in cases}
+    run = exported({f"{name}:{n}": value for name, values in built.items() for n, value in enumerate(values)})
+    complaints = []
+    for batch in [0] if family == SPECIAL else [7, 0, 1, 37]:
+        arrays, feeds = sampled(cases, dtype, batch)
+        results = run(feeds)
+        for case in cases:
+            for n, expected in enumerate(case.expected(arrays[case.name])):
+                name, limits = f"{case.name}:{n}", tolerances(family, expected.dtype.name)
+                actual = results[name]
+                if case.name == "extremes" and dtype in FLOATS:  # ONNX does not say what a NaN among them gives.
+                    usual = ~np.isnan(arrays[case.name]).any(0)
+                    actual, expected = actual[usual], expected[usual]
+                elif case.name in ("erf", "waves") and dtype == "float64":  # ONNX Runtime's are less exact.
+                    limits = (0, 1e-7 if case.name == "erf" else 1e-15)
+                complaints += differences(f"{name} at batch {batch}", actual, expected, *limits)
+    assert not complaints, "\n\n".join(complaints)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OARLOCK_RANDOM_GRAPHS", "30"))))
+def test_random_graphs_and_their_gradients(exported, seed):
+    graph, executor = RandomGraph(seed, "float64" if seed % 3 else "float32"), ok.Executor("reference")
+    outputs = {f"result{place}": x for place, x in enumerate(graph.program.results)}
+    run = exported(outputs, executor.scope)
+    for feeds in graph.feeds:
+        results = run(
+            {
+                name: np.asarray(array, graph.program.inputs[name].dtype)
+                for name, array in feeds.items()
+                if name in graph.program.inputs
+            }
+        )
+        for name, expected in executor.run(outputs, feeds).items():
+            allowed = (1e-6 if seed % 3 else 1e-3) * np.abs(expected).max(initial=1) * (expected.dtype.kind == "f")
+            np.testing.assert_allclose(results[name], expected, 0, allowed, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("failure", RUN_FAILURES, ids=lambda failure: failure.name)
+def test_what_fails_in_oarlock_fails_in_onnx(exported, failure):
+    def zeros():
+        return {"x": np.zeros((513, 5), "float32"), "i": np.zeros(513, "int64")}
+
+    run = exported({"y": failure.build(*failure_inputs())})
+    assert not run(zeros())["y"].any()
+    for spoil, _ in failure.spoilers:
+        spoil(feeds := zeros())
+        with pytest.raises(ExportError, match="cannot run"):
+            run(feeds)
+
+
+@pytest.mark.parametrize("offsets", [[1, 2, 4], [0, 3, 2, 4], [0, 2, 3], [0, 2, 5], [-1, 4], [0, -1, 4]])
+def test_bad_offsets_fail_by_name(exported, offsets):
+    run = exported({"sums": ok.ragged_input("x").sum()})
+    assert run({"x.rows": np.ones(4, "float32"), "x.offsets": np.array([0, 0, 3, 4])})["sums"].tolist() == [0, 3, 1]
+    with pytest.raises(ExportError, match="the offsets of x must start at 0"):
+        run({"x.rows": np.ones(4, "float32"), "x.offsets": np.array(offsets)})
+
+
+@pytest.mark.parametrize("id_", [-1, -3, 3, -(2**63), 2**32])
+def test_no_id_wraps(exported, id_):
+    run = exported({"y": ops.constant([1.0, 2.0, 3.0])[ok.input("i", ("batch",), "int64")]})
+    with pytest.raises(ExportError, match="look up in"):
+        run({"i": np.array([0, id_])})

@@ -116,7 +116,7 @@ def test_one_long_sequence_among_short_ones_needs_room_for_the_rows_alone():
     )
     assert found["last"][:2, 0].tolist() == [6, 3]
     np.testing.assert_allclose(found["slope"], 1001)
-    assert len(run._run._arena) < 500 * 100_999
+    assert len(run._run._contexts[0].arena) < 500 * 100_999
 
 
 @pytest.mark.parametrize(("start", "steps"), [(0.1, 6), (3.0, 1), (9.0, 0), (1e-9, 20)])

@@ -22,6 +22,7 @@ from oarlock.runtime.feeds import bind_sizes, conform, sequences_of, with_ragged
 from oarlock.runtime.scope import Scope
 
 _KEPT_FUNCTIONS = 128
+_KEPT_SHAPES = 1024
 
 Feeds = Mapping[Any, ArrayLike]
 """Arrays by input name, or by the graph value that they stand in for."""
@@ -54,7 +55,7 @@ class Function:
             scope.move(name, array)
         self._version, self._writes = scope.version, scope.writes
         self._state = state
-        self._bound: tuple[list[tuple[int, ...]] | None, Bindings] = None, {}
+        self._bindings: dict[tuple[tuple[int, ...], ...], Bindings] = {}
 
     def layer_seconds(self) -> dict[str, float]:
         """For an executor that is `timed`, the time of all calls so far by layer. Other work is under ""."""
@@ -62,30 +63,31 @@ class Function:
 
     def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
         scope = self._scope
-        if self._frozen and self._writes != scope.writes:
-            self._frozen = False  # Weights that changed once are likely to change again.
-            self._compile()
-        if self.program.updates:
+        if self._frozen:
+            if self._writes != scope.writes:
+                self._frozen = False  # Weights that changed once are likely to change again.
+                self._compile()
+        elif self.program.updates:
             scope.note_write()
         if self._version != scope.version:
             if any(name not in scope or scope.storage(name) is not array for name, array in self._state.items()):
                 self._compile()
             self._version = scope.version
-        arrays, feeds = {}, feeds or {}
+        arrays, shapes, feeds = {}, [], feeds or {}
         for name, value, dtype in self._inputs:
             if name not in feeds and name not in (feeds := with_ragged_unpacked(self.program, feeds)):
                 given = ", ".join(map(str, feeds)) or "none"
                 raise FeedError(f"the feed {name} ({value.type}) is missing; given: {given}{user_line()}")
             array = feeds[name]
-            if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
+            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
                 array = np.require(conform(name, array, value), requirements=["C", "A"])
             arrays[name] = array
-        shapes = [array.shape for array in arrays.values()]
-        bound_shapes, sizes = self._bound
-        if shapes != bound_shapes:
+            shapes.append(array.shape)
+        if (sizes := self._bindings.get(tuple(shapes))) is None:
+            if len(self._bindings) >= _KEPT_SHAPES:
+                self._bindings = {}
             fed = {value: (name, arrays[name].shape) for name, value, _ in self._inputs}
-            sizes = bind_sizes(self.program, {**self._state_shapes, **fed})
-            self._bound = shapes, sizes
+            sizes = self._bindings[tuple(shapes)] = bind_sizes(self.program, {**self._state_shapes, **fed})
         return self._run(arrays, sizes)
 
 

@@ -95,9 +95,9 @@ def test_idle_helpers_go_to_sleep_and_come_back():
     for _ in range(2):
         assert executor.run(X.sum(), {"x": np.ones((50_000, 64))}) == 64 * 50_000
         deadline = time.monotonic() + 30
-        while len(team._asleep) < 3 and time.monotonic() < deadline:
+        while len(team.asleep) < 3 and time.monotonic() < deadline:
             time.sleep(0.01)
-        assert len(team._asleep) == 3
+        assert len(team.asleep) == 3
 
 
 @pytest.mark.parametrize(

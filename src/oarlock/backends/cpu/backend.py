@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,10 +18,14 @@ from oarlock.backends.cpu.machine_code import Library, cached_object
 from oarlock.backends.cpu.placement import aligned_zeros
 from oarlock.backends.cpu.preparation import Prepared, prepare
 from oarlock.backends.cpu.target import Target, host_target
-from oarlock.backends.cpu.threads import default_threads, team_for
+from oarlock.backends.cpu.threads import Team, default_threads, team_for
 from oarlock.graph import Array, Program
 from oarlock.graph.ops.indexing import id_failure
 from oarlock.graph.sizes import Bindings, resolve, resolve_shape, upper_bound
+
+_KEPT_SIZES = 1024
+_OutputType: TypeAlias = tuple[int, str, tuple[int, ...], np.dtype[Any]]
+"""The port, the name, the largest shape and the element type."""
 
 
 class CpuBackend:
@@ -34,12 +40,25 @@ class CpuBackend:
 
 
 def _address(array: Array) -> int:
-    # The first way is four times as quick, and this runs for every feed and output of every step.
-    return (
-        ctypes.addressof(ctypes.c_char.from_buffer(array.data))
-        if array.size and array.flags.carray and array.dtype.isbuiltin == 1
-        else array.ctypes.data
-    )
+    # The first way is five times as quick, and this runs for every feed and output of every step.
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # It is read-only, empty, strided or of bfloat16.
+        return array.ctypes.data
+
+
+class _Context:
+    """What one call at a time works in."""
+
+    def __init__(self, prepared: Prepared, team: Team) -> None:
+        self.team = team
+        self.ports = (ctypes.c_void_p * len(prepared.plan.ports))()
+        self.ports[len(self.ports) - len(prepared.held) :] = list(map(_address, prepared.held))
+        self.sizes = (ctypes.c_int64 * len(prepared.emitted.sizes))()
+        self.arena = aligned_zeros(0)
+        self.bound: Bindings | None = None
+        self.arguments: tuple[object, ...] = ()
+        self.output_types: Sequence[_OutputType] = ()
 
 
 class CompiledProgram:
@@ -49,18 +68,18 @@ class CompiledProgram:
         """`image` is the object code, whose functions' names start with `prefix`."""
         self.program = program
         self.threads = threads
-        self.plan, self.emitted, self._held = prepared.plan, prepared.emitted, prepared.held
+        self.plan, self.emitted = prepared.plan, prepared.emitted
         step, arena_bytes = f"{prefix}step", f"{prefix}arena_bytes"
         self._library = Library(image, target, [step, arena_bytes])
-        self._step = self._library.function(step, ctypes.c_int64, *[ctypes.c_void_p] * 4)
+        self._step = self._library.function(step, ctypes.c_int64)  # Declaring its parameters would slow each call.
         self._arena_bytes = self._library.function(arena_bytes, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
-        self._team = team_for(target, threads)
-        self._ports = (ctypes.c_void_p * len(self.plan.ports))()
-        self._ports[len(self._ports) - len(self._held) :] = list(map(_address, self._held))
-        self._sizes = (ctypes.c_int64 * len(self.emitted.sizes))()
-        self._bound: Bindings | None = None
+        self._new_context = lambda: _Context(prepared, team_for(target, threads))
+        self._contexts = [self._new_context()]
+        # A program that only reads, and needs no helpers, runs for many threads at once, each in a context of its own.
+        self._is_concurrent = threads == 1 and not program.updates and not self.emitted.timers
+        self._inputs = list(enumerate(program.inputs))
+        self._output_types = lru_cache(_KEPT_SIZES)(partial(_output_types, program, self.plan.given_sizes))
         self._seconds = 0.0
-        self._arena = aligned_zeros(0)
         self._trimmed = [
             name for name, value in program.outputs.items() if tuple(map(upper_bound, value.shape)) != value.shape
         ]
@@ -69,41 +88,58 @@ class CompiledProgram:
         """Fused work counts for the layer that starts it."""
         ticks: Counter[str] = Counter()
         for kernel, place in self.emitted.timers.items():
-            ticks[kernel.layer] += self._sizes[place]
+            ticks[kernel.layer] += self._contexts[0].sizes[place]
         return {layer: self._seconds * count / ticks.total() for layer, count in ticks.items() if count}
 
-    def _bind(self, sizes: Bindings) -> None:
-        self._bound = None
-        self._sizes[: len(self.plan.given_sizes)] = [sizes[name] for name in self.plan.given_sizes]
-        needed = self._arena_bytes(self._sizes, self.threads)
-        if needed > len(self._arena):
-            self._arena = aligned_zeros(0)  # Frees the old one first.
-            self._arena = aligned_zeros(needed)
-        self._arena_address = _address(self._arena)
-        self._output_types = [
-            (name, resolve_shape(tuple(map(upper_bound, value.shape)), sizes), np.dtype(value.dtype))
-            for name, value in self.program.outputs.items()
-        ]
-        self._bound = sizes
+    def _bind(self, context: _Context, sizes: Bindings) -> None:
+        context.bound = None
+        given = tuple(sizes[name] for name in self.plan.given_sizes)
+        context.sizes[: len(given)] = given
+        if (needed := self._arena_bytes(context.sizes, self.threads)) > len(context.arena):
+            context.arena = aligned_zeros(0)  # Frees the old one first.
+            context.arena = aligned_zeros(needed)
+        memory = (ctypes.c_void_p(address) for address in (_address(context.arena), context.team.address))
+        context.arguments = context.ports, context.sizes, *memory
+        context.output_types, context.bound = self._output_types(given), sizes
 
     def __call__(self, feeds: Mapping[str, Array], sizes: Bindings) -> dict[str, Array]:
-        with self._team.lock:
-            if sizes != self._bound:
-                self._bind(sizes)
-            outputs = {name: np.empty(shape, dtype) for name, shape, dtype in self._output_types}
-            arrays = [*(feeds[name] for name in self.program.inputs), *outputs.values()]
-            self._ports[: len(arrays)] = list(map(_address, arrays))
-            self._team.wake()
+        for context in self._contexts:
+            if not (context.team.lock.locked() and self._is_concurrent):
+                break
+        else:
+            self._contexts.append(context := self._new_context())
+        with context.team.lock:
+            if sizes is not context.bound:
+                self._bind(context, sizes)
+            ports, outputs = context.ports, {}
+            for port, name in self._inputs:
+                ports[port] = _address(feeds[name])
+            for port, name, shape, dtype in context.output_types:
+                outputs[name] = output = np.empty(shape, dtype)
+                ports[port] = _address(output)
+            if context.team.asleep:
+                context.team.wake()
             started = time.perf_counter()
-            status = self._step(self._ports, self._sizes, self._arena_address, self._team.address)
+            status = self._step(*context.arguments)
             self._seconds += time.perf_counter() - started
             if status == ID_OUT_OF_RANGE:
-                raise id_failure(int(self._team.words[team.FAILED_ID]), int(self._team.words[team.FAILED_LIMIT]))
+                raise id_failure(*map(int, context.team.words[[team.FAILED_ID, team.FAILED_LIMIT]]))
             if status:
                 raise self.emitted.checks[status].failure()
             for name in self._trimmed:
-                found, type_ = dict(zip(self.emitted.sizes, self._sizes, strict=True)), self.program.outputs[name].type
+                found, type_ = (
+                    dict(zip(self.emitted.sizes, context.sizes, strict=True)),
+                    self.program.outputs[name].type,
+                )
                 outputs[name] = (
                     outputs[name].ravel()[: resolve(type_.size, found)].reshape(resolve_shape(type_.shape, found))
                 )
         return outputs
+
+
+def _output_types(program: Program, names: Sequence[str], given: Sequence[int]) -> list[_OutputType]:
+    sizes = dict(zip(names, given, strict=True))
+    return [
+        (port, name, resolve_shape(tuple(map(upper_bound, value.shape)), sizes), np.dtype(value.dtype))
+        for port, (name, value) in enumerate(program.outputs.items(), len(program.inputs))
+    ]

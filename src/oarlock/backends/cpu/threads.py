@@ -57,7 +57,7 @@ class Team:
         self.words = aligned_zeros(8 * team.team_words(threads)).view("int64")
         self.words[[team.THREADS, team.YIELD, team.REST, team.REST_ARGUMENT]] = threads, *_ways_to_wait()
         self.address = self.words.ctypes.data
-        self._asleep: list[threading.Semaphore] = []
+        self.asleep: list[threading.Semaphore] = []
         self._closing = False
         self._helpers = [
             threading.Thread(target=self._help, args=(seat,), name=f"oarlock-{seat}", daemon=True)
@@ -73,13 +73,13 @@ class Team:
             atexit.register(self._close)
 
     def wake(self) -> None:
-        while self._asleep:
-            self._asleep.pop().release()
+        while self.asleep:
+            self.asleep.pop().release()
 
     def _help(self, seat: int) -> None:
         alarm = threading.Semaphore(0)
         while True:
-            self._asleep.append(alarm)
+            self.asleep.append(alarm)
             if self._closing or not alarm.acquire() or self._closing:
                 return
             self._assist(self.address, seat)

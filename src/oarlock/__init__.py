@@ -89,6 +89,7 @@ from oarlock.graph.ops import (
     zeros_like,
 )
 from oarlock.jobs.export import export
+from oarlock.jobs.updating import update
 from oarlock.passes import gradients
 from oarlock.runtime import Executor, Scope, sequences_of
 from oarlock.train import Checkpoints, EarlyStopping, Trainer, load
@@ -190,6 +191,7 @@ __all__ = [
     "train",
     "transpose",
     "unique",
+    "update",
     "where",
     "while_loop",
     "windows",

@@ -21,6 +21,7 @@ from oarlock.cli.options import (
 from oarlock.cli.reports import TopK, compare, importance, print_details
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
 from oarlock.cli.tables import check, init
+from oarlock.cli.versions import inspect, update
 
 app = typer.Typer(
     help="Trains and runs models, compiled to machine code for your CPU.",
@@ -106,6 +107,8 @@ app.command()(check)
 app.command()(compare)
 app.command()(importance)
 app.command()(export)
+app.command()(update)
+app.command()(inspect)
 
 
 @app.command()

@@ -94,7 +94,7 @@ def print_details(path: Path, details: "Details", slice_by: str | None, as_json:
 
 
 def _print_table(rows: list[list[str]], right: range = range(0)) -> None:
-    from oarlock.jobs.tables.describing import aligned, printable
+    from oarlock.train.text import aligned, printable
 
     print("\n".join(aligned([[printable(cell) for cell in row] for row in rows], right)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ _DIGITS = 6
 
 def print_training(report: Report, tested: bool, as_json: bool) -> None:
     if as_json:
-        _print_json(report, metrics_from="test" if tested else "recent_training")
+        print_json(report, metrics_from="test" if tested else "recent_training")
         return
     if report.rows:
         print(f"Trained on {_speed(report)}, {report.input_wait_share:.1%} of the time waiting for input.")
@@ -34,13 +34,13 @@ def print_table_training(trained: Trained, as_json: bool) -> None:
     if as_json:
         extra = {
             "metrics_from": trained.metrics_from,
-            "validation": trained.validation and _json_metrics(replace(trained.report, metrics=trained.validation)),
+            "validation": trained.validation and json_metrics(replace(trained.report, metrics=trained.validation)),
             "epochs": len(trained.epochs),
             "prepare_seconds": trained.prepare_seconds,
             "data": census_fields(trained.census),
             "test_data": trained.test and census_fields(trained.test.census),
         }
-        _print_json(trained.report, **extra)
+        print_json(trained.report, **extra)
         return
     print_training(
         replace(trained.report, metrics={}) if trained.validation else trained.report, bool(trained.test), False
@@ -59,8 +59,8 @@ def print_evaluations(outcomes: Iterable[tuple[Path, Report]], as_json: bool, **
     """The JSON object is the last model's, and lists every model's metrics."""
     if as_json:
         reports = dict(outcomes)
-        models = [{"path": str(path), "metrics": _json_metrics(report)} for path, report in reports.items()]
-        _print_json([*reports.values()][-1], models=models, **extra)
+        models = [{"path": str(path), "metrics": json_metrics(report)} for path, report in reports.items()]
+        print_json([*reports.values()][-1], models=models, **extra)
         return
     for path, report in outcomes:
         print(f"{path}: {describe_metrics(report.metrics, _DIGITS)} on {_speed(report)}", flush=True)
@@ -68,16 +68,24 @@ def print_evaluations(outcomes: Iterable[tuple[Path, Report]], as_json: bool, **
 
 def print_prediction(out: Path, report: Report, as_json: bool, **extra: object) -> None:
     if as_json:
-        _print_json(report, **extra)
+        print_json(report, **extra)
     else:
         print(f"Wrote {out}: {_speed(report)}")
+
+
+def metrics_text(metrics: Mapping[str, float | None]) -> str:
+    return describe_metrics({name: math.nan if value is None else value for name, value in metrics.items()}, _DIGITS)
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"
 
 
 def _speed(report: Report) -> str:
     return f"{report.rows:,} rows in {report.seconds:.1f} s ({report.rows_per_second:,.0f} rows/s)"
 
 
-def _print_json(report: Report, **extra: object) -> None:
+def print_json(report: Report, **extra: object) -> None:
     fields = {
         "rows": report.rows,
         "seconds": report.seconds,
@@ -85,11 +93,11 @@ def _print_json(report: Report, **extra: object) -> None:
         "compile_seconds": report.compile_seconds,
         "first_step_seconds": report.first_step_at and report.first_step_at - started_at(),
         "input_wait_share": report.input_wait_share,
-        "metrics": _json_metrics(report),
+        "metrics": json_metrics(report),
     }
     print(json.dumps(fields | extra))
 
 
-def _json_metrics(report: Report) -> dict[str, float | None]:
+def json_metrics(report: Report) -> dict[str, float | None]:
     """JSON has no NaN, which is the AUC of rows that all have one label."""
     return {name: value if math.isfinite(value) else None for name, value in report.metrics.items()}

@@ -22,6 +22,8 @@ from oarlock.features.vocabulary import Vocabulary
 from oarlock.graph.ragged import OFFSETS, ROWS
 
 Ids = NDArray[np.int32]
+
+CROSS_RADIX = 0x9E3779B97F4A7C15
 Tally = NDArray[np.int64]
 """A census's counts in a form that is quick to add up."""
 
@@ -82,7 +84,7 @@ class Coder:
             for part in time.parts:
                 local[self._places[f"{time.name}.{part}"]] = _time_rows(seconds, part)
         for place, parts in self._crosses:
-            local[place] = _crossed_rows([(local[at], layout.ids[at].rows) for at in parts], layout.ids[place].rows)
+            local[place] = crossed_rows([(local[at], layout.ids[at].rows) for at in parts], layout.ids[place].rows)
         if layout.ids:
             feeds["ids"] = np.add(local.T, self._first_rows, dtype=integers, order="C")
         if layout.numbers:
@@ -148,10 +150,12 @@ def _time_rows(seconds: Floats, part: str) -> Ids:
     return np.where(missing, MISSING, value + 1).astype(np.int32)
 
 
-def _crossed_rows(parts: Sequence[tuple[Ids, int]], rows: int) -> Ids:
+def crossed_rows(parts: Sequence[tuple[Ids, int]], rows: int) -> Ids:
+    """Hashing does not use the parts' sizes, so a combination keeps its bucket when a vocabulary grows."""
+    hashed = rows < math.prod(size for _, size in parts)
     combined = np.zeros(len(parts[0][0]), np.uint64)
     for ids, size in parts:
-        combined = combined * np.uint64(size) + ids.astype(np.uint64)
-    if rows < math.prod(size for _, size in parts):
+        combined = combined * np.uint64(CROSS_RADIX if hashed else size) + ids.astype(np.uint64)
+    if hashed:
         combined = mixed(combined) % np.uint64(rows)
     return combined.astype(np.int32)

@@ -18,6 +18,7 @@ from oarlock.features.encoder import Encoder, unnamed_columns
 from oarlock.features.kernels import mixed
 from oarlock.features.numbers import FittedNumber, Floats
 from oarlock.features.reading import Mask, RowReader, Rows, threads_within
+from oarlock.features.sightings import KeySightings, RowsDigest, Sightings
 from oarlock.features.targets import LabelCounter
 from oarlock.features.vocabulary import KeyCounter
 
@@ -33,6 +34,15 @@ def held_out(places: NDArray[np.int64], share: float) -> Mask:
     return (places + 1).astype(np.uint64) * _GOLDEN < np.uint64(share * 2.0**64)
 
 
+def vocabulary_owners(spec: Spec) -> list[Category]:
+    categories = (each for each in spec.features if isinstance(each, Category))
+    return [each for each in categories if each.owner == each.name and not each.hash_buckets]
+
+
+def counter_memory(memory: int, counters: int) -> int:
+    return memory * 3 // 4 // max(counters, 1)
+
+
 def fit(
     table: Table,
     spec: Spec,
@@ -42,14 +52,16 @@ def fit(
     skip_bad: bool = False,
     dispensable: Collection[str] = (),
     progress: Progress | None = None,
+    sightings: Sightings | None = None,
 ) -> Encoder:
     """Counts and samples within about `memory` bytes. Only a label's classes also come from the validation rows.
 
-    A category that is `dispensable` is dropped if no value of it is common enough to learn from.
+    A category that is `dispensable` is dropped if no value of it is common enough to learn from. What a later day
+    needs in order to grow the vocabularies goes into `sightings`.
     """
     categories = [each for each in spec.features if isinstance(each, Category)]
-    owners = [each for each in categories if each.owner == each.name and not each.hash_buckets]
-    counters = {each.name: KeyCounter(each.min_count, memory * 3 // 4 // len(owners)) for each in owners}
+    owners, digest = vocabulary_owners(spec), RowsDigest()
+    counters = {each.name: KeyCounter(each.min_count, counter_memory(memory, len(owners))) for each in owners}
     labels = [LabelCounter(label) for label in spec.labels]
     numbers = [each for each in spec.features if isinstance(each, Number)]
     width = len(numbers) + len(labels)
@@ -58,19 +70,23 @@ def fit(
     features, decimals = dict(spec.named), dict[str, str]()
     seen, trained, total_weight = 0, 0, 0.0
 
-    def with_sampled_columns(rows: Rows) -> tuple[Rows, list[Floats]]:
+    def with_sampled_columns(rows: Rows) -> tuple[Rows, list[Floats], dict[str, int]]:
         label_numbers = [as_numbers(rows.chunk, label.name, return_bad=True)[0] for label in spec.labels]
-        return rows, [*(rows.numbers[each.name] for each in numbers), *label_numbers]
+        return (
+            rows,
+            [*(rows.numbers[each.name] for each in numbers), *label_numbers],
+            RowsDigest.terms(rows, spec.labels),
+        )
 
     reader = RowReader(spec, weighted=True, skip_bad=skip_bad, threads=threads_within(memory))
     with closing(reader.map(with_sampled_columns, table, spec.labelled_columns)) as chunks:
-        for rows, columns in chunks:
+        for rows, columns, terms in chunks:
+            digest.add(terms)
             training = ~held_out(rows.places, validation_share)
             for each in categories:
                 if each.owner in counters:
                     keys = rows.keys[each.name]
-                    counted = training if keys.offsets is None else np.repeat(training, np.diff(keys.offsets))
-                    counters[each.owner].add(keys.text, keys.hashes * counted)
+                    counters[each.owner].add(keys.text, keys.hashes * keys.spread(training))
                     if keys.text.null_count:
                         incomplete.add(each.name)
             if not seen:
@@ -91,12 +107,19 @@ def fit(
         raise DataError(f"{table.name}: {fault}")
 
     inexact = [name for name, counter in counters.items() if not counter.exact]
-    vocabularies = {each.name: counters.pop(each.name).vocabulary(each.max_size) for each in owners}
+    vocabularies, sighted = {}, {}
+    for each in owners:
+        keys_counted = counters.pop(each.name)
+        vocabularies[each.name] = vocabulary = keys_counted.vocabulary(each.max_size)
+        sighted[each.name] = KeySightings.of(keys_counted, vocabulary, np.zeros(len(vocabulary), np.int32))
     empty = {name for name in dispensable if name in vocabularies and not vocabularies[name]} - incomplete
     empty -= {each.owner for each in categories if each.owner != each.name}
     empty -= {name for each in spec.features if isinstance(each, Cross) for name in each.of}
     if len(empty) == len(spec.features):
         raise DataError(f"{table.name}: no value of any feature occurs often enough to learn from; lower min_count")
+    if sightings is not None:
+        sightings.keys.update({name: each for name, each in sighted.items() if name not in empty})
+        sightings.digests.append(digest.of(name for name in features if name not in empty))
     sampled = sample.columns()
     return Encoder(
         replace(spec, features=tuple(each for each in features.values() if each.name not in empty)),

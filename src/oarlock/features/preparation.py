@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -11,6 +12,7 @@ from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -22,10 +24,12 @@ from oarlock.features.declared import Multi, Spec
 from oarlock.features.encoded import ROW
 from oarlock.features.encoder import FORMAT_VERSION, Encoder
 from oarlock.features.fitting import Progress, fit, held_out
+from oarlock.features.growth import Growth
 from oarlock.features.reading import threads_within
 from oarlock.features.shuffling import WINDOW_PIECES, Pieces, PieceWriter
+from oarlock.features.sightings import Sightings
 
-_SUMMARY, _VOCABULARIES = "summary.json", "vocabularies.arrow"
+_SUMMARY, _VOCABULARIES, _SIGHTINGS = "summary.json", "vocabularies.arrow", "sightings.safetensors"
 _PARTS = ("training", "validation")
 _MOST_WINDOW_BYTES = 32 << 20
 
@@ -38,6 +42,13 @@ class Prepared:
     census: Census
     """Of the training table, with the validation rows that it holds."""
     reused: bool
+    sightings: BinaryIO
+    """As `Sightings.write` left them. It is open, so that clearing the cache cannot take it away."""
+
+    def copy_sightings(self, path: Path) -> None:
+        self.sightings.seek(0)
+        with path.open("wb") as file:
+            shutil.copyfileobj(self.sightings, file)
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,8 @@ class Preparation:
     skip_bad: bool = False
     dispensable: Collection[str] = ()
     progress: Progress | None = None
+    growth: Growth | None = None
+    """Takes the place of fitting."""
 
     @contextmanager
     def done(self, cache_bytes: float) -> Iterator[Prepared]:
@@ -60,6 +73,8 @@ class Preparation:
             self.validation.fingerprint if isinstance(self.validation, Table) else self.validation,
             self.spec.to_json(),
             [self.memory, self.skip_bad, sorted(self.dispensable), self.table.refuses_new_names],
+            _SIGHTINGS,
+            self.growth and self.growth.sightings.digests,
         ]
         filled: list[object] = []
         with cached(recipe, lambda folder: filled.append(self._fill(folder)), cache_bytes) as (folder, key):
@@ -69,19 +84,15 @@ class Preparation:
             )
             counts = {name: Counter(it) if isinstance(it, dict) else it for name, it in summary["census"].items()}
             encoder = Encoder.from_saved(summary["encoder"], folder / _VOCABULARIES)
-            yield Prepared(encoder, training, validation if validation.rows else None, Census(**counts), not filled)  # type: ignore[arg-type]
+            census = Census(**counts)  # type: ignore[arg-type]
+            with (folder / _SIGHTINGS).open("rb") as sightings:
+                yield Prepared(
+                    encoder, training, validation if validation.rows else None, census, not filled, sightings
+                )
 
     def _fill(self, folder: Path) -> Encoder:
         share = 0.0 if isinstance(self.validation, Table) else self.validation
-        encoder = fit(
-            self.table,
-            self.spec,
-            validation_share=share,
-            memory=self.memory,
-            skip_bad=self.skip_bad,
-            dispensable=self.dispensable,
-            progress=self.progress,
-        )
+        encoder = self._fitted(share, folder / _SIGHTINGS)
         pa.default_memory_pool().release_unused()
         census, piece_rows = Census(), self._piece_rows(encoder)
         read = partial(encoder.read, skip_bad=self.skip_bad, threads=threads_within(self.memory))
@@ -117,6 +128,23 @@ class Preparation:
             "validation": validation.rows,
         }
         (folder / _SUMMARY).write_text(json.dumps(summary), encoding="utf-8")
+        return encoder
+
+    def _fitted(self, share: float, path: Path) -> Encoder:
+        if self.growth:
+            self.growth.sightings.write(path)
+            return self.growth.encoder
+        encoder = fit(
+            self.table,
+            self.spec,
+            validation_share=share,
+            memory=self.memory,
+            skip_bad=self.skip_bad,
+            dispensable=self.dispensable,
+            progress=self.progress,
+            sightings=(sightings := Sightings()),
+        )
+        sightings.write(path)
         return encoder
 
     def _piece_rows(self, encoder: Encoder) -> int:

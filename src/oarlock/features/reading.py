@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +38,10 @@ class Keys:
     hashes: Hashes
     offsets: NDArray[np.int32] | None = None
     """Of each row's keys, if a row has a list."""
+
+    def spread(self, by_row: NDArray[Any]) -> NDArray[Any]:
+        """Each key's row's entry."""
+        return by_row if self.offsets is None else np.repeat(by_row, np.diff(self.offsets))
 
 
 @dataclass

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from oarlock.data import Batch
-from oarlock.data.tables import Chunk, open_table
+from oarlock.data.tables import Chunk, Table, open_table
 from oarlock.errors import DataError
 from oarlock.features.census import Census
 from oarlock.features.encoded import ROW, as_feeds, cut
@@ -31,9 +31,7 @@ class TableBatches:
         keep: Sequence[str] = (),
         **reading: Any,
     ) -> None:
-        if reading.get("header") is None:  # As the training data was, unless the file names the columns.
-            reading["header"] = not encoder.unnamed_columns or _names_columns(data, reading, encoder.spec.columns)
-        self.table = open_table(data, **reading)
+        self.table = open_for(encoder, data, **reading)
         self.batch_size = batch_size
         self.census = Census()
         self._keep = keep
@@ -55,6 +53,12 @@ class TableBatches:
         if not census.used:
             rejected = f"; {census.rejected:,} were rejected" if census.rejected else ""
             raise DataError(f"{self.table.name}: there are no rows to read{rejected}")
+
+
+def open_for(encoder: Encoder, data: Any, **reading: Any) -> Table:
+    if reading.get("header") is None:  # As the training data was, unless the file names the columns.
+        reading["header"] = not encoder.unnamed_columns or _names_columns(data, reading, encoder.spec.columns)
+    return open_table(data, **reading)
 
 
 def _describe(chunk: Chunk, start: int, stop: int) -> str:

@@ -37,17 +37,21 @@ class KeyCounter:
 
     def __init__(self, min_count: int, memory: int) -> None:
         self.exact = True
-        self._min_count = min_count
+        self.min_count = min_count
         self._memory = memory
         self._texts: list[pa.Array] = []
         self._room: int
         self._refill(np.empty((0, 2), np.uint64), _FIRST_SLOTS)
 
+    def start_from(self, hashes: Hashes, counts: Hashes) -> None:
+        """Earlier counts, each below `min_count`."""
+        self._refill(np.stack([hashes, counts], 1), max(1 << (len(hashes) * 8 // 5).bit_length(), _FIRST_SLOTS))
+
     def add(self, keys: pa.Array, hashes: Hashes) -> None:
         """Skips the keys whose hash is 0."""
         start = 0
         while start < len(hashes):
-            read, self._room, reached = kernels.count(self._table, hashes[start:], self._room, self._min_count)
+            read, self._room, reached = kernels.count(self._table, hashes[start:], self._room, self.min_count)
             if len(reached):
                 self._texts.append(keys.take(reached + start).cast(pa.large_string()))
             start += read
@@ -56,9 +60,18 @@ class KeyCounter:
 
     def vocabulary(self, max_size: int) -> Vocabulary:
         """The commonest keys first, so that the rows in most use lie together."""
+        return Vocabulary(self.commonest()[:max_size])
+
+    def commonest(self) -> pa.Array:
+        """The keys that have reached `min_count`, by falling count."""
         keys, counts = self._frequent()
         order = pc.sort_indices(pa.table({"n": counts, "key": keys}), [("n", "descending"), ("key", "ascending")])
-        return Vocabulary(keys.take(order[:max_size]))
+        return keys.take(order)
+
+    def counts(self) -> tuple[Hashes, Hashes]:
+        """Every hash, and its count."""
+        used = self._table[:, 0] > 0
+        return self._table[used, 0], self._table[used, 1]
 
     def _frequent(self) -> tuple[pa.Array, Hashes]:
         keys = pa.chunked_array(self._texts, pa.large_string()).combine_chunks()

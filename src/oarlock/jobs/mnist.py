@@ -16,6 +16,7 @@ from oarlock.jobs.engine import Engine
 from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
 from oarlock.metrics import Accuracy
 from oarlock.train import EpochEnded, Report, Trainer, folders, saved_model
+from oarlock.train.about import About, Training
 from oarlock.train.display import say
 from oarlock.train.tensors import check_tensors, read_tensors, write_tensors
 
@@ -52,9 +53,14 @@ def train_mnist(options: MnistOptions, engine: Engine) -> Report:
         say(f"--num-epochs is {options.num_epochs}, so there is nothing left to train.")
         return Report(0, 0.0, 0.0, 0.0, None, trainer.evaluate(test))
 
+    def save_epoch(event: EpochEnded) -> None:
+        metrics = {"recent_training": event.recent, "test": event.validation or {}}
+        training = Training("MNIST", len(rows["labels"]), epoch := done + event.epoch + 1, metrics)
+        _save_epoch(trainer, model, _epoch_path(prefix, epoch), About(options.network, (training,)))
+
     if prefix:
         folders.check_destination(_epoch_path(prefix, done + 1))
-        trainer.on(EpochEnded, lambda event: _save_epoch(trainer, model, _epoch_path(prefix, done + event.epoch + 1)))
+        trainer.on(EpochEnded, save_epoch)
     rows = datasets.mnist("train", folder)
     batches = ArrayBatches(rows, options.batch_size, shuffle=True, seed=options.seed, drop_last=True, epoch=done)
     trainer.scope[f"{_OPTIMIZER}/steps"] = np.int64(done * len(batches))  # The schedule goes on from there.
@@ -82,10 +88,11 @@ def _epoch_path(prefix: str | None, epoch: int | None) -> Path:
     return Path(f"{prefix}-{epoch:04d}").expanduser()
 
 
-def _save_epoch(trainer: Trainer, model: Program, path: Path) -> None:
+def _save_epoch(trainer: Trainer, model: Program, path: Path, about: About) -> None:
     """A saved model, with the momentum beside it so that a resumed run equals an unbroken one."""
     momentum = partial(write_tensors, trainer.scope, trainer.step_program.variables.keys() - model.variables.keys())
-    folders.write_folder(path, {**saved_model.model_writers(model, trainer.scope, None), folders.OPTIMIZER: momentum})
+    writers = saved_model.model_writers(model, trainer.scope, None)
+    folders.write_folder(path, {**writers, folders.OPTIMIZER: momentum, folders.ABOUT: about.write})
     say(f"Saved the model: {path}")
 
 

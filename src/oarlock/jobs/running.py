@@ -10,6 +10,7 @@ from pathlib import Path
 
 from oarlock.errors import DataError, ModelFileError
 from oarlock.graph import Program
+from oarlock.jobs.continuation import Continuation, local_marks, updatable_writers
 from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.reports.page import Summary, write_report
@@ -17,6 +18,7 @@ from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
 from oarlock.runtime import Executor, Scope
 from oarlock.train import Checkpoints, EpochEnded, Report, folders, saved_model
+from oarlock.train.about import About, Training, source_name
 from oarlock.train.batches import Batches
 from oarlock.train.display import say
 
@@ -36,9 +38,14 @@ def train_job(
     test = _test_reader(job)
     scope = Scope(job.read_weights(job.init_path) if job.init_path else {}, seed=job.seed if seed is None else seed)
     trainer = job.task.trainer(job.optimizer, scope, engine)
+    data, training = job.data_path("train"), None
+    continuation = Continuation("paddlerec", job.to_saved(seed)).then(local_marks(data))
 
     def save_epoch(event: EpochEnded) -> None:
-        trainer.save(path := folder / str(event.epoch))
+        nonlocal training
+        training = Training(source_name(data), None, event.epoch + 1, {"recent_training": event.recent})
+        writers = updatable_writers(trainer, trainer.predictor(), About(job.title, (training,)), continuation)
+        folders.write_folder(path := folder / str(event.epoch), writers)
         say(f"Saved the model: {path}")
 
     trainer.on(EpochEnded, save_epoch)
@@ -58,6 +65,10 @@ def train_job(
         watched = replace(job.task, test_metrics=recording.watching(job.task.test_metrics or job.task.metrics))
         report = replace(report, metrics=watched.evaluate(trainer.executor, test).metrics)
         metrics = {"Test data": report.metrics} | metrics
+    if training:
+        tested = {} if test is None else {"test": report.metrics}
+        last = replace(training, rows=None if resume else report.rows // epochs, metrics={**training.metrics, **tested})
+        About(job.title, (last,)).amend(folder / str(epochs - 1))
     inputs = [("input", "type"), *((name, str(it.type)) for name, it in Program(job.task.outputs).inputs.items())]
     summary = Summary(f"Training report: {folder.resolve().name}", report, job.remarks()[:1], metrics, inputs)
     if recording.epochs and (page := write_report(folder / str(recording.epochs[-1].epoch), summary, recording)):
@@ -77,7 +88,10 @@ def evaluate_job(job: PaddleRecJob, engine: Engine) -> Iterator[tuple[Path, Repo
 def import_weights(job: PaddleRecJob, weights: Path, out: Path) -> None:
     say(job.remarks()[0])
     folders.check_destination(out)
-    saved_model.save(out, job.task.outputs, Scope(job.read_weights(weights)), job.task.schema)
+    writers = saved_model.model_writers(Program(job.task.outputs), Scope(job.read_weights(weights)), job.task.schema)
+    about = About(job.title, notes=(f"Imported from {source_name(weights)}.",))
+    continuation = Continuation("paddlerec", job.to_saved(), days=[[]])
+    folders.write_folder(out, {**writers, folders.RECIPE: continuation.write, folders.ABOUT: about.write})
 
 
 def _introduce(job: PaddleRecJob) -> None:

@@ -50,6 +50,9 @@ class Settings:
     def __contains__(self, key: str) -> bool:
         return key in self._entries and self._entries[key].text is not None
 
+    def asked(self) -> dict[str, str]:
+        return {key: entry.text for key, entry in self._entries.items() if key in self._asked and entry.text}
+
     def unasked(self) -> list[str]:
         return [key for key in self._entries if key not in self._asked and key in self]
 

@@ -22,11 +22,14 @@ VOCABULARIES = "vocabularies.arrow"
 WEIGHTS = "weights.safetensors"
 OPTIMIZER = "optimizer.safetensors"
 TRAINING = "training.json"
-REPORT = "report.html"
-"""For people. It is added after the save, and loading never looks at it."""
-_FILES = (MANIFEST, GRAPH, FEATURES, VOCABULARIES, WEIGHTS, OPTIMIZER, TRAINING)
+RECIPE = "recipe.json"
+SIGHTINGS = "sightings.safetensors"
+REPORT, ABOUT = "report.html", "about.json"
+"""For people. They may change after the save, so the manifest leaves them out, and loading never looks at them."""
+FOR_UPDATING = (RECIPE, OPTIMIZER, SIGHTINGS)
+_FILES = (MANIFEST, GRAPH, FEATURES, VOCABULARIES, WEIGHTS, TRAINING, *FOR_UPDATING)
 _FOR_SCORING = (GRAPH, FEATURES, VOCABULARIES, WEIGHTS)
-_BY_PRODUCTS = (REPORT, f".{REPORT}.partial", ".DS_Store", "Thumbs.db")
+_BY_PRODUCTS = (REPORT, ABOUT, f".{REPORT}.partial", f".{ABOUT}.partial", ".DS_Store", "Thumbs.db")
 _FORMAT_VERSION = 1
 _NUMBERED = re.compile(r"(?P<number>0|[1-9][0-9]*)|\.(?P<replaced>0|[1-9][0-9]*)\.replaced")
 
@@ -113,8 +116,8 @@ def write_folder(path: Path, writers: Writers) -> None:
         partial.mkdir(parents=True)
         for name, write in writers.items():
             write(partial / name)
-        manifest = {"format": _FORMAT_VERSION, "sha256": {name: checksum(partial / name) for name in writers}}
-        write_json(manifest, partial / MANIFEST)
+        checksums = {name: checksum(partial / name) for name in writers if name not in _BY_PRODUCTS}
+        write_json({"format": _FORMAT_VERSION, "sha256": checksums}, partial / MANIFEST)
         for file in partial.iterdir():
             shutil.copymode(partial / MANIFEST, file)  # safetensors makes files that only their owner can read.
             flush_to_disk(file)

@@ -77,6 +77,10 @@ class Run:
         self._save_steps = None if isinstance(every, timedelta) else every
         self._save_at = math.inf
 
+    @property
+    def epochs_done(self) -> int:
+        return self._cursor.epoch + 1
+
     def fit(self) -> Report:
         gave_up = self._cursor.finished and self._has_given_up()
         if self._cursor.finished:

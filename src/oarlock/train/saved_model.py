@@ -16,6 +16,7 @@ from oarlock.errors import ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
 from oarlock.runtime import EngineOptions, Executor, Function, Scope
 from oarlock.train import folders
+from oarlock.train.about import About
 from oarlock.train.batches import Feed
 from oarlock.train.tensors import check_tensors, read_tensors, write_tensors
 
@@ -73,11 +74,11 @@ def load(path: str | os.PathLike[str], **options: Unpack[EngineOptions]) -> Save
         raise ModelFileError(f"{files[folders.GRAPH]}: {error}") from None
     weights = read_tensors(files[folders.WEIGHTS])
     check_tensors(weights, program.variables, files[folders.WEIGHTS])
-    schema = _read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
+    schema = read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
     return SavedModel(program, Executor(scope=Scope.sharing(weights), frozen=True, **options), schema)
 
 
-def _read_schema(path: Path) -> Schema:
+def read_schema(path: Path) -> Schema:
     match json.loads(path.read_bytes()):
         case {"slot_text": saved}:
             return SlotSchema.from_json(saved)
@@ -92,8 +93,11 @@ def read_weights(path: Path) -> dict[str, Array]:
     return read_tensors(folders.resolve(path).files[folders.WEIGHTS])
 
 
-def save(path: Path, outputs: Mapping[str, Value], scope: Scope, schema: Schema | None = None) -> None:
-    folders.write_folder(path, model_writers(Program(outputs), scope, schema))
+def save(
+    path: Path, outputs: Mapping[str, Value], scope: Scope, schema: Schema | None = None, about: About | None = None
+) -> None:
+    record = {folders.ABOUT: about.write} if about else {}
+    folders.write_folder(path, {**model_writers(Program(outputs), scope, schema), **record})
 
 
 def model_writers(program: Program, scope: Scope, schema: Schema | None) -> folders.Writers:

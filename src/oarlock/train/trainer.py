@@ -14,6 +14,7 @@ from oarlock.metrics import Metric
 from oarlock.optim import Optimizer
 from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import saved_model
+from oarlock.train.about import About, Training, source_name
 from oarlock.train.batches import Batches, check_source
 from oarlock.train.checkpoints import Checkpoints, Subject
 from oarlock.train.display import Display
@@ -67,6 +68,7 @@ class Trainer:
         self._events = Events()
         self._display = Display(self._events)
         self._diverged = False
+        self._about = About()
 
     def on(self, kind: type[Event], handler: Callable[[Event], object]) -> None:
         """Calls `handler` with each event of this kind, such as `ok.train.EpochEnded`."""
@@ -113,10 +115,15 @@ class Trainer:
             self._require_sound_weights()
             self._objectives.prune(self.scope)
             try:
-                return run.fit()
+                report = run.fit()
             except NonFiniteError:
                 self._diverged = True
                 raise
+        if report.rows:
+            metrics = {"recent_training" if validation is None else "validation": report.metrics}
+            data, done = source_name(getattr(batches, "path", None)), run.epochs_done
+            self._about = self._about.then(Training(data, None if run.resumed else report.rows // done, done, metrics))
+        return report
 
     def evaluate(self, batches: Batches) -> dict[str, float]:
         """The loss and the metrics, pooled exactly over every row."""
@@ -129,7 +136,7 @@ class Trainer:
         self._require_sound_weights()
         if not (outputs := outputs or self.outputs):
             refuse('say what the saved model computes, as in outputs={"score": score}')
-        saved_model.save(Path(path), outputs, self.predictor().scope, self.schema)
+        saved_model.save(Path(path), outputs, self.predictor().scope, self.schema, self._about)
 
     def predictor(self) -> Executor:
         """The executor that evaluates and saves: `executor`, or one that sees the averaged weights as they are now."""

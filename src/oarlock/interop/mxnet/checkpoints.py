@@ -21,6 +21,7 @@ from oarlock.interop.mxnet.symbol import BATCH_NORMS, VARIABLE, Symbol, SymbolNo
 from oarlock.interop.weights import Loaded, Missing, Model, assign, kernel_axes, listed
 from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import SavedModel, saved_model
+from oarlock.train.about import About, source_name
 
 
 def import_mxnet(
@@ -47,7 +48,9 @@ def import_mxnet(
         raise ModelFileError(f"{symbol_path}: {error}") from None
     scope = Scope(translation.weights)
     if out is not None:
-        saved_model.save(Path(out), outputs, scope)
+        saved_model.save(
+            Path(out), outputs, scope, about=About(notes=(f"Imported from MXNet's {source_name(params)}.",))
+        )
     return SavedModel(Program(outputs), Executor(scope=scope, **options), None)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from oarlock.errors import DataError, JobError, ModelFileError
 from oarlock.graph import Array, Program
@@ -18,6 +19,7 @@ from oarlock.train.saved_model import read_weights
 from oarlock.train.tensors import check_tensors
 
 _DEFAULT_SEED = 12345
+_USUAL_BATCH_SIZE = 512
 _DEFAULT_FOLDER = "model_output"
 _OPTIMIZER = "hyper_parameters.optimizer.class"
 _DEVICES = ("gpu", "xpu", "npu")
@@ -39,12 +41,42 @@ _IDLE_KEYS = (
 class PaddleRecJob:
     """A job file with its overrides. The model's keys are checked at once, and the others when they are needed."""
 
-    def __init__(self, path: Path, overrides: Sequence[str] = (), model: str | None = None) -> None:
+    def __init__(self, path: Path | None, overrides: Sequence[str] = (), model: str | None = None) -> None:
         self._settings = settings = Settings(path)
         model_keys = (full_key(key) for each in RECIPES.values() for key in each.keys)
         settings.override(overrides, [*_FOLLOWED_KEYS, *_IDLE_KEYS, *model_keys])
         self._recipe = recognise(settings, model)
         self.task = self._recipe.build(settings)
+        self._model_keys = settings.asked()
+
+    @staticmethod
+    def from_saved(saved: Mapping[str, Any], learning_rate: float | None = None) -> PaddleRecJob:
+        keys = saved["keys"] | ({_RATE: learning_rate} if learning_rate else {})
+        return PaddleRecJob(None, [f"{key}={text}" for key, text in keys.items()], saved["model"])
+
+    def to_saved(self, seed: int | None = None) -> dict[str, Any]:
+        """All that training needs but its paths."""
+        keys = {
+            _RATE: self._rate,
+            "runner.seed": self.seed if seed is None else seed,
+            "runner.train_batch_size": self._settings.whole("runner.train_batch_size", _USUAL_BATCH_SIZE),
+        }
+        name = next(name for name, recipe in RECIPES.items() if recipe is self._recipe)
+        return {"model": name, "keys": self._model_keys | keys}
+
+    @property
+    def title(self) -> str:
+        return f"PaddleRec's {self._recipe.title}"
+
+    @property
+    def _rate(self) -> float:
+        return self._settings.positive(_RATE, 0.001)
+
+    def batch_size(self, role: Role) -> int:
+        return self._settings.whole(f"runner.{'train' if role == 'train' else 'infer'}_batch_size")
+
+    def data_path(self, role: Role) -> Path:
+        return self._settings.path.parent / self._settings.location(f"runner.{role}_data_dir")
 
     @property
     def epochs(self) -> int:
@@ -56,7 +88,7 @@ class PaddleRecJob:
 
     @property
     def optimizer(self) -> Optimizer:
-        return self.task.optimizer(self._settings.positive(_RATE, 0.001))
+        return self.task.optimizer(self._rate)
 
     @property
     def save_path(self) -> Path:
@@ -94,9 +126,9 @@ class PaddleRecJob:
                 f"Python files are never run; if the data has the usual format, pass -o {reader_key}="
                 f"{known[0 if role == 'train' else -1]}"
             )
-        data, batch_size = settings.location(data_key), settings.whole(f"runner.{prefix}_batch_size")
+        data, batch_size = settings.location(data_key), self.batch_size(role)
         try:
-            return self.task.read(settings.path.parent / data, batch_size, role)
+            return self.task.read(self.data_path(role), batch_size, role)
         except DataError as error:
             rule = "" if data.is_absolute() else ", and is relative to the job file"
             raise DataError(f"{error} ({data_key} names it{rule})") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
 from oarlock.features.census import Census
 from oarlock.features.declared import Category, Cross, Feature, History, Multi, Number, Spec, Time
@@ -12,6 +11,7 @@ from oarlock.features.fitting import Progress
 from oarlock.features.targets import Target
 from oarlock.train.events import Events, Progressed
 from oarlock.train.pace import REFRESH_SECONDS
+from oarlock.train.text import aligned, printable
 
 _CLASSES_SHOWN = 8
 
@@ -73,15 +73,6 @@ def announcer(events: Events) -> Progress:
     return announce
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if place in right else str.ljust for place in range(len(widths))]
-    return [
-        "".join(f"  {pad(cell, width)}" for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
-        for row in rows
-    ]
-
-
 def _encoding(feature: Feature, encoder: Encoder) -> str:
     if feature.name not in encoder.spec.named:
         return "left out: no value occurs often enough"
@@ -113,8 +104,3 @@ def _encoding(feature: Feature, encoder: Encoder) -> str:
 
 def _percent(rate: float | None) -> str:
     return "" if rate is None else "<0.1%" if 0 < rate < 0.0005 else f"{rate:.1%}"
-
-
-def printable(name: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return name if name.isprintable() else repr(name)

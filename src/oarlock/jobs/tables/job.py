@@ -94,6 +94,11 @@ class TableJob:
     def validation_share(self) -> float | None:
         return self.validation if isinstance(self.validation, int | float) else 0 if self.validation is None else None
 
+    @property
+    def reading_memory(self) -> int:
+        """Bytes for counting and shuffling."""
+        return (self.memory_mb - BASE_MEGABYTES) * 10**6 // 2
+
     def open(self, source: Any) -> Table:
         options = asdict(self.reading)
         if options["header"] is None and any(not re.fullmatch(r"c\d+", each.name) for each in self.labels):
@@ -122,19 +127,19 @@ class TableJob:
     def preparation(self, progress: Progress | None = None) -> Preparation:
         spec = self.spec(table := self.open(self.data))
         for role, source in (("test", self.test), ("validation", self.validation)):
-            _check_held_out(self.data, source, role)
+            check_held_out(self.data, source, role)
         return Preparation(
             table,
             spec,
             self.open(self.validation) if self.validation_share is None else self.validation_share,
-            (self.memory_mb - BASE_MEGABYTES) * 10**6 // 2,
+            self.reading_memory,
             self.reading.on_bad_row == "skip",
             spec.named.keys() - {spec.item, *(each.name for each in self.features)},
             progress,
         )
 
 
-def _check_held_out(data: Any, held_out: Any, role: str) -> None:
+def check_held_out(data: Any, held_out: Any, role: str) -> None:
     """A folder or a glob easily takes in the test file too. Naming the very same files twice is no accident."""
     if all(isinstance(each, str | os.PathLike) for each in (data, held_out)):
         ours, theirs = (

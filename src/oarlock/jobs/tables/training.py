@@ -15,10 +15,12 @@ from oarlock.features.encoder import Encoder
 from oarlock.features.preparation import Prepared
 from oarlock.features.shuffling import PieceBatches
 from oarlock.graph import Program
+from oarlock.jobs.continuation import Continuation, updatable_writers
 from oarlock.jobs.engine import Engine
 from oarlock.jobs.reports.page import Summary, write_report
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
+from oarlock.jobs.tables.continuing import job_settings, table_marks, without_paths
 from oarlock.jobs.tables.describing import announcer, describe_features, describe_target, feature_table
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.recipe import Recipe, make_trainer, start_from_vectors
@@ -26,7 +28,8 @@ from oarlock.jobs.tables.scoring import Scored, evaluate_table
 from oarlock.jobs.tables.tasks import Task, build_task, model_function
 from oarlock.metrics import AUC
 from oarlock.runtime import Executor
-from oarlock.train import Checkpoints, EarlyStopping, EpochEnded, Report, SavedModel, folders
+from oarlock.train import Checkpoints, EarlyStopping, EpochEnded, Report, SavedModel, Trainer, folders
+from oarlock.train.about import About, Training, source_name
 from oarlock.train.display import say, shown_events
 from oarlock.train.evaluation import evaluate
 from oarlock.train.events import Events
@@ -91,8 +94,8 @@ def train_table(
         tell(describe_features(preparation.spec, encoder, prepared.census))
         tell(plan := _describe_run(job, prepared, recipe, seconds))
 
-        task = build_task(job, encoder)
-        trainer = make_trainer(job, recipe, task, encoder, engine or Engine(), progress)
+        task, marks = build_task(job, encoder), table_marks(preparation.table) if out is not None else {}
+        trainer = make_trainer(job, recipe, task, without_paths(encoder), engine or Engine(), progress)
         start_from_vectors(task, encoder, trainer.scope, tell)
         recording = Recording(trainer)
         if board:
@@ -108,18 +111,18 @@ def train_table(
             if checkpoints:
                 tell("Stopped. To continue from the last checkpoint, run the same command with --resume.")
             raise
-        predictor = trainer.predictor()
-        if task.finish:
-            finish = predictor.compile(task.finish)
-            for batch in batches:
-                finish(batch)
-        model = SavedModel(Program(task.outputs), predictor, encoder)
+        model = finished_model(trainer, task, batches)
+        own = {"validation" if validation else "recent_training": report.metrics}
+        epochs = recording.epochs[-1].epoch + 1 if recording.epochs else None
+        training = Training(source_name(job.data), prepared.census.used, epochs, own)
         if out is not None and checkpoints:
-            model.save(out)
+            continuation = Continuation("table", job_settings(job)).then(marks, recipe.rows)
+            writers = updatable_writers(trainer, model.executor, About(model_name(job), (training,)), continuation)
+            folders.write_folder(out, {**writers, folders.SIGHTINGS: prepared.copy_sightings})
             tell(f"Saved the model: {out}")
             _remove_checkpoints(Path(checkpoints.folder))
             if test is None:
-                _record_validation(recording, task, predictor, prepared)
+                _record_validation(recording, task, model.executor, prepared)
     validated = report.metrics if validation else None
     scored = (
         None
@@ -127,6 +130,8 @@ def train_table(
         else evaluate_table(model, test, progress=progress, watch=recording.watching, **asdict(job.reading))
     )
     if out is not None:
+        if scored:
+            About(model_name(job), (replace(training, metrics={**own, "test": scored.metrics}),)).amend(Path(out))
         metrics = {"Test data": scored.metrics} if scored else {}
         metrics["Validation rows" if validation else "Last training steps"] = report.metrics
         features, labels = (
@@ -142,6 +147,19 @@ def train_table(
     return Trained(model, encoder, recipe, report, validated, scored, recording.epochs, prepared.census, seconds)
 
 
+def finished_model(trainer: Trainer, task: Task, batches: PieceBatches) -> SavedModel:
+    predictor = trainer.predictor()
+    if task.finish:
+        finish = predictor.compile(task.finish)
+        for batch in batches:
+            finish(batch)
+    return SavedModel(Program(task.outputs), predictor, trainer.schema)
+
+
+def model_name(job: TableJob) -> str:
+    return job.model if isinstance(job.model, str) else getattr(job.model, "__name__", "the model")
+
+
 def _record_validation(recording: Recording, task: Task, predictor: Executor, prepared: Prepared) -> None:
     """Scores a fair sample of the rows with the best weights, by the program that validation has compiled already."""
     if prepared.validation and any(isinstance(metric, AUC) for metric in task.metrics):
@@ -154,14 +172,13 @@ def _record_validation(recording: Recording, task: Task, predictor: Executor, pr
 
 
 def _describe_run(job: TableJob, prepared: Prepared, recipe: Recipe, seconds: float) -> str:
-    name = job.model if isinstance(job.model, str) else getattr(job.model, "__name__", "the model")
     census, validation = prepared.census, prepared.validation
     how = "Found the encoded rows in the cache" if prepared.reused else "Fitted the features and encoded the rows"
     length = f"at most {recipe.epochs:,} epochs" if validation else f"{recipe.epochs:,} epochs"
     ending = f"; {validation.rows:,} validation rows choose the best" if validation else ", without validation"
     return (
         f"{how} in {seconds:.1f} s: {census.read:,} read, {census.used:,} used, {census.rejected:,} rejected.\n"
-        f"Training {name} on {recipe.rows:,} rows, {recipe.batch_size:,} a step, for {length}{ending}."
+        f"Training {model_name(job)} on {recipe.rows:,} rows, {recipe.batch_size:,} a step, for {length}{ending}."
     )
 
 

@@ -1,0 +1,108 @@
+"""The commands that describe a saved model, or make another version of it."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from oarlock.cli import results
+from oarlock.cli.options import ChosenEngine, Json
+from oarlock.cli.table_options import ReadingOptions, with_option_groups
+from oarlock.inspection.saved import describe_saved
+from oarlock.train import folders
+from oarlock.train.text import aligned, printable
+
+Saved = Annotated[Path, Argument(metavar="MODEL", help="A saved model's folder, or a folder of its versions.")]
+
+_ROWS = {
+    "before_update": "The new rows, before the update",
+    "recent_training": "Last training steps",
+    "validation": "Validation rows",
+    "test": "Test data",
+}
+_COUNTS = ("rows", "epochs")
+_LISTED = 60
+
+
+@with_option_groups
+def update(
+    reading: ReadingOptions,
+    engine: ChosenEngine,
+    saved: Saved,
+    data: Annotated[str, Option(metavar="PATH", help="The new rows: a file, a folder, a glob or a URL.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder. By default, the next version: MODEL/1, MODEL/2...")
+    ] = None,
+    test: Annotated[str | None, Option(metavar="PATH", help="Rows on which to measure the new version.")] = None,
+    epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the new rows.")] = 1,
+    learning_rate: Annotated[float | None, Option(metavar="X", help="For this update only.")] = None,
+    expire_after: Annotated[
+        int | None, Option(min=1, metavar="N", help="Drops the keys that the last N updates have not seen.")
+    ] = None,
+    again: Annotated[bool, Option("--again", help="Accepts rows that the model has learned from.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Go on training MODEL on new rows, and save its next version. Earlier versions stay as they are."""
+    from oarlock.jobs import updating
+
+    options: dict[str, Any] = {"learning_rate": learning_rate, "expire_after": expire_after, "again": again}
+    updated = updating.update(saved, data, out, test=test, epochs=epochs, engine=engine, **options, **reading.given)
+    source = "test" if test else "recent_training"
+    report = replace(updated.report, metrics=updated.metrics[source])
+    if as_json:
+        results.print_json(
+            report,
+            path=str(updated.path),
+            metrics_from=source,
+            before_update=results.json_metrics(replace(report, metrics=updated.metrics["before_update"])),
+            keys={name: asdict(change) for name, change in updated.keys.items()},
+            data=updated.census and results.census_fields(updated.census),
+        )
+        return
+    print(*_metric_lines({"before_update": updated.metrics["before_update"]}), sep="\n")
+    results.print_training(report, bool(test), False)
+    print(f"Wrote {updated.path}")
+
+
+def inspect(saved: Saved, as_json: Json = False) -> None:
+    """Show MODEL's inputs, features, sizes and metrics, and what it was trained on."""
+    facts = describe_saved(saved)
+    print(json.dumps(facts) if as_json else "\n".join(map(printable, _described(facts))))
+
+
+def _described(facts: dict[str, Any]) -> list[str]:
+    lines = [f"{facts['path']}: {facts['model'] or 'a model'}, which reads {facts['reads']}.", *facts["notes"]]
+    if facts["versions"]:
+        lines.append(f"Versions: {', '.join(facts['versions'][-_LISTED:])}.")
+    if cursor := facts["checkpoint"]:
+        lines.append(f"A checkpoint, after step {cursor['step']:,} in epoch {cursor['epoch']}.")
+    for title in ("features", "labels", "inputs", "outputs", "weights"):
+        rows = [(printable(name), _cell(each)) for name, each in facts.get(title, {}).items()]
+        more = [f"  and {len(rows) - _LISTED:,} more; --json lists them"] * (len(rows) > _LISTED)
+        lines += ["", f"{title.capitalize()}:", *aligned(rows[:_LISTED]), *more] if rows else []
+    extra = sum(size for name, size in facts["bytes"].items() if name in (*folders.FOR_UPDATING, folders.TRAINING))
+    scoring = f"{facts['numbers']:,} numbers; {results.in_units(sum(facts['bytes'].values()) - extra)} for scoring"
+    lines += ["", f"Size: {scoring}{f', and {results.in_units(extra)} for training on' if extra else ''}."]
+    lines += [f"`oarlock update` {'can' if facts['updatable'] else 'cannot'} go on from it.", ""]
+    lines.append("Trained on:" if facts["trainings"] else "What it was trained on is not recorded.")
+    for each in facts["trainings"]:
+        counts = "".join(f", {each[key]:,} {key[: -1 if each[key] == 1 else None]}" for key in _COUNTS if each[key])
+        lines.append(f"  {each['ended']}  {each['data']}{counts}")
+        lines += [f"    {line}" for line in _metric_lines(each["metrics"])]
+    return lines
+
+
+def _cell(facts: Any) -> str:
+    if isinstance(facts, str):
+        return facts
+    if "dtype" in facts:
+        return f"{facts['dtype']}{facts['shape']}"
+    (_, kind), *others = facts.items()
+    details = (f"{key} {it:,}" if isinstance(it, int) else f"{key} {it!r:.80}" for key, it in others)
+    return ", ".join([kind, *details])
+
+
+def _metric_lines(metrics: dict[str, dict[str, Any]]) -> list[str]:
+    return [f"{_ROWS.get(rows, rows)}: {results.metrics_text(each)}" for rows, each in metrics.items()]

@@ -1,0 +1,68 @@
+"""What a saved model is, from its small files and the header of its weights."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from oarlock.errors import ModelFileError
+from oarlock.graph import from_json
+from oarlock.train import folders
+from oarlock.train.about import About
+
+
+def describe_saved(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """The facts that `oarlock inspect --json` prints. The large files are neither read nor verified."""
+    model = Path(model).expanduser()
+    path, files = folders.resolve(model, (folders.GRAPH, folders.FEATURES, folders.TRAINING))
+    try:
+        program = from_json(files[folders.GRAPH].read_bytes())
+        with safe_open(files[folders.WEIGHTS], "numpy") as header:
+            shapes = {name: header.get_slice(name).get_shape() for name in program.variables}
+        sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
+        features = _features(json.loads(files[folders.FEATURES].read_bytes())) if folders.FEATURES in files else {}
+        cursor = json.loads(files[folders.TRAINING].read_bytes())["cursor"] if folders.TRAINING in files else None
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path}: cannot be read, and may be truncated or damaged ({error})") from error
+    needed = [name for name in folders.FOR_UPDATING if name in files]
+    return {
+        "path": str(path),
+        "versions": [each.name for each in reversed(folders.versions(model)) if each != model],
+        **asdict(About.read(path)),
+        "reads": "tensors",
+        **features,
+        "inputs": {name: str(value.type) for name, value in program.inputs.items()},
+        "outputs": {name: str(value.type) for name, value in program.outputs.items()},
+        "weights": {name: {"dtype": program.variables[name].dtype, "shape": shape} for name, shape in shapes.items()},
+        "numbers": sum(map(math.prod, shapes.values())),
+        "bytes": sizes,
+        "updatable": folders.RECIPE in needed and all(name in sizes for name in needed),
+        "checkpoint": cursor and {name: cursor[name] for name in ("epoch", "step", "finished")},
+    }
+
+
+def _features(saved: dict[str, Any]) -> dict[str, Any]:
+    if slots := saved.get("slot_text"):
+        ids = {name: {"kind": "id", "rows": slots["table_rows"]} for name in slots["id_slots"]}
+        dense = {slots["dense_slot"]: {"kind": "numbers", "width": slots["dense_width"]}}
+        return {"reads": "slot text", "features": ids | dense, "labels": {slots["label"]: {"task": "binary"}}}
+    table, features = saved["table"], {}
+    for feature in table["spec"]["features"]:
+        shown = ("kind", "column", "side", "place", "hash_buckets", "shares", "of", "parts", "max_length")
+        name = feature["name"]
+        features[name] = {key: feature[key] for key in shown if feature.get(key)}
+        if name in table["vocabularies"]:
+            features[name] |= {"keys": table["vocabularies"][name], "min_count": feature["min_count"]}
+    labels = {
+        each["name"]: {"task": each["task"], **({"classes": each["classes"]} if each["classes"] else {})}
+        for each in table["targets"]
+    }
+    if item := table["spec"]["item"]:
+        labels[item] = {"task": "retrieval"}
+    return {"reads": "table", "features": features, "labels": labels}

@@ -1,0 +1,109 @@
+"""Goes on training a saved model on new rows, and saves the outcome as its next version."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oarlock.errors import ModelFileError
+from oarlock.graph import Value
+from oarlock.jobs.continuation import Continuation
+from oarlock.optim.settings import expect_count, expect_positive
+from oarlock.runtime import Engine
+from oarlock.train import Report, folders
+from oarlock.train.about import About
+from oarlock.train.display import say
+
+if TYPE_CHECKING:
+    from oarlock.features.census import Census
+    from oarlock.features.growth import KeyChange
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `update`, and what it found in the model's folder."""
+
+    version: folders.Version
+    continuation: Continuation
+    about: About
+    out: Path
+    data: Any
+    test: Any
+    epochs: int
+    learning_rate: float | None
+    expire_after: int | None
+    again: bool
+    model: Callable[..., Value] | None
+    model_options: Mapping[str, Any] | None
+    engine: Engine
+    progress: bool
+    reading: Mapping[str, Any]
+
+    def tell(self, text: str) -> None:
+        if self.progress:
+            say(text)
+
+    def save(self, writers: folders.Writers) -> None:
+        _check_new(self.out)  # Another update may have finished meanwhile.
+        folders.write_folder(self.out, writers)
+        self.tell(f"Saved the model: {self.out}")
+
+
+@dataclass(frozen=True)
+class Updated:
+    path: Path
+    report: Report
+    metrics: dict[str, dict[str, float]]
+    """`before_update` is of the new rows before the model learned from them. Also `recent_training` and `test`."""
+    keys: dict[str, KeyChange] = field(default_factory=dict)
+    census: Census | None = None
+
+
+def update(
+    saved: str | os.PathLike[str],
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    test: Any = None,
+    epochs: int = 1,
+    learning_rate: float | None = None,
+    expire_after: int | None = None,
+    again: bool = False,
+    model: Callable[..., Value] | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    engine: Engine | None = None,
+    progress: bool = True,
+    **reading: Any,
+) -> Updated:
+    """Trains the newest version of `saved` on `data`, and writes `out`, which by default is the next version.
+
+    A key that `expire_after` updates in a row have not seen loses its row. Rows that the model has learned from are
+    refused, unless `again`. `model` is the job's function, if it was not one of the zoo. `reading` is for `open_table`.
+    """
+    expect_count("update", epochs=epochs, expire_after=1 if expire_after is None else expire_after)
+    if learning_rate is not None:
+        expect_positive("update", learning_rate=learning_rate)
+    version = folders.resolve(saved := Path(saved).expanduser())
+    continuation, about = Continuation.read(version), About.read(version.path)
+    _check_new(out := folders.next_version(saved) if out is None else Path(out).expanduser())
+    request = Request(
+        *(version, continuation, about, out, data, test, epochs, learning_rate, expire_after, again),
+        *(model, model_options, engine or Engine(), progress, reading),
+    )
+    request.tell(f"Updating {version.path}.")
+    if continuation.kind == "table":  # Each kind imports libraries that `import oarlock` should not wait for.
+        from oarlock.jobs.tables.updating import update_table
+
+        return update_table(request)
+    from oarlock.jobs.paddlerec.updating import update_paddlerec
+
+    return update_paddlerec(request)
+
+
+def _check_new(out: Path) -> None:
+    folders.check_destination(out)
+    if (folders.locate(out) / folders.MANIFEST).exists():
+        raise ModelFileError(f"{out}: holds a model already, and an update replaces none; name a new folder")

@@ -1,0 +1,104 @@
+"""What a saved model tells of its origin. People pass models on, so it names no folder, host or account."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path, PurePath
+
+from oarlock.train import folders
+from oarlock.train.display import say
+
+_MOST_TRAININGS = 1000
+_FILE_NAME = re.compile(r"[\w*=+-]+(\.\w+)+")
+
+
+@dataclass(frozen=True)
+class Training:
+    """The first training, or one update."""
+
+    data: str
+    """As `source_name` gives it."""
+    rows: int | None
+    """Of one epoch. This and `epochs` are None where a resumed run cannot tell."""
+    epochs: int | None
+    metrics: Mapping[str, Mapping[str, float | None]]
+    """By the rows that they are of: `test`, `validation`, `recent_training` or `before_update`."""
+    ended: str = field(default_factory=lambda: datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+
+    def __post_init__(self) -> None:
+        finite = {
+            rows: {name: None if it is None or not math.isfinite(it) else float(it) for name, it in each.items()}
+            for rows, each in self.metrics.items()
+            if each
+        }
+        object.__setattr__(self, "metrics", finite)  # JSON has no NaN.
+
+
+@dataclass(frozen=True)
+class About:
+    model: str = ""
+    trainings: tuple[Training, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def then(self, training: Training) -> About:
+        """Of very many, the first and the latest are kept."""
+        earlier = (*self.trainings[:1], *self.trainings[1:][2 - _MOST_TRAININGS :])
+        return replace(self, trainings=(*earlier, training))
+
+    def write(self, path: Path) -> None:
+        folders.write_json({"oarlock": version("oarlock"), **asdict(self)}, path)
+
+    def amend(self, folder: Path) -> None:
+        """Replaces the record of a model that is saved already, since test metrics come after the save."""
+        partial = folder / f".{folders.ABOUT}.partial"
+        try:
+            self.write(partial)
+            partial.replace(folder / folders.ABOUT)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            say(f"The model is saved, but {folder / folders.ABOUT} could not be written: {error.strerror or error}")
+
+    @staticmethod
+    def read(version: Path) -> About:
+        """Nothing depends on the record, so its owner may edit or delete it."""
+        path = folders.locate(version) / folders.ABOUT
+        try:
+            saved = json.loads(path.read_bytes())
+            trainings = [
+                Training(
+                    str(each["data"]), _count(each["rows"]), _count(each["epochs"]), each["metrics"], str(each["ended"])
+                )
+                for each in saved["trainings"]
+            ]
+            return About(str(saved["model"]), tuple(trainings), tuple(map(str, saved["notes"])))
+        except FileNotFoundError:
+            return About()
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+            say(f"{path} is damaged, so what the model was trained on is not known.")
+            return About()
+
+
+def source_name(source: object) -> str:
+    """A path's last part; a URL's scheme, and its last part if that is plainly a file's name."""
+    if not isinstance(source, str | os.PathLike):
+        return "(in memory)"
+    if "://" not in (text := str(os.fspath(source))):
+        return PurePath(text).name or "(a folder)"
+    scheme = re.match(r"[a-zA-Z0-9+]*", text)
+    address, *query = re.split(r"[?#]", text.rpartition("://")[2], maxsplit=1)
+    name = address.partition("/")[2].rpartition("/")[2]
+    plain = _FILE_NAME.fullmatch(name) and "@" not in "".join(query)  # A password may hold any of / ? and #.
+    return f"{scheme and scheme[0]}://...{'/' + name if plain else ''}"
+
+
+def _count(saved: int | None) -> int | None:
+    return None if saved is None else int(saved)

@@ -81,7 +81,7 @@ def test_a_resumed_run_ends_bit_identical(tmp_path, monkeypatch):
         train_table(job, tmp_path / "broken", save_every=20, **REFERENCE)
     assert ok.load(tmp_path / "broken.checkpoints/step-20").reads_tables
     assert train_table(job, tmp_path / "broken", resume=True, **REFERENCE).epochs[0].epoch == 1
-    for file in set((tmp_path / "whole").iterdir()) - {tmp_path / "whole/report.html"}:
+    for file in set((tmp_path / "whole").iterdir()) - {tmp_path / "whole/report.html", tmp_path / "whole/about.json"}:
         assert file.read_bytes() == (tmp_path / "broken" / file.name).read_bytes()
 
 

@@ -10,9 +10,9 @@ from oarlock.features.fitting import fit
 from oarlock.features.streaming import TableBatches
 
 
-def fitted(data, *features, labels=(), weight="", **options):
+def fitted(data, *features, labels=(), weight="", item="", **options):
     labels = tuple(Label(each) if isinstance(each, str) else each for each in labels)
-    return fit(open_table(data), Spec(features, labels, weight), **options)
+    return fit(open_table(data), Spec(features, labels, weight, item), **options)
 
 
 def feeds_of(encoder, data, **options):

@@ -19,6 +19,7 @@ from oarlock.cli.options import (
     parse_interval,
 )
 from oarlock.cli.reports import TopK, compare, importance, print_details
+from oarlock.cli.serve import serve
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
 from oarlock.cli.tables import check, init
 from oarlock.cli.versions import inspect, update
@@ -109,6 +110,7 @@ app.command()(importance)
 app.command()(export)
 app.command()(update)
 app.command()(inspect)
+app.command()(serve)
 
 
 @app.command()

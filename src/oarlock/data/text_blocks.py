@@ -31,6 +31,11 @@ class TextBlock:
     """Why the line after this block cannot be read."""
 
 
+def block_of(lines: bytes) -> TextBlock:
+    """Text that is in memory already. Its last line needs no line end."""
+    return TextBlock(bytearray(lines + b"\n" + bytes(_PADDING_BYTES)), len(lines) + 1, 0, 0, (0, 0))
+
+
 def read_blocks(files: Sequence[Path], first_file: int, offset: int, buffers: int) -> Generator[TextBlock]:
     """The text from `offset` in `files[first_file]` onwards. Each block overwrites the one `buffers` before it.
 

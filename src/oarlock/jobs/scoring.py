@@ -64,12 +64,12 @@ def predict_saved(model: SavedModel, path: Path, data: Path, out: Path, keep: Se
         return sweep(model.executor, model.program, batches, write, events, "Scoring")
 
 
-def load_for_scoring(path: Path, engine: Engine) -> SavedModel:
+def load_for_scoring(path: Path, engine: Engine, mapped: bool = True) -> SavedModel:
     if path.suffix == ".pdparams" or (path / WEIGHTS_FILE).is_file():
         raise ModelFileError(f"{path}: these are PaddleRec's weights; make a model of them with `oarlock import`")
     if path.suffix == ".params":
         raise ModelFileError(f"{path}: this is an MXNet checkpoint; make a model of it with `oarlock import`")
-    return load(path, **engine.options)
+    return load(path, mapped=mapped, **engine.options)
 
 
 def _slot_getter(schema: SlotSchema | None, name: str) -> Callable[[Feed], Array]:

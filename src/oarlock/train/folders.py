@@ -28,7 +28,7 @@ REPORT, ABOUT = "report.html", "about.json"
 """For people. They may change after the save, so the manifest leaves them out, and loading never looks at them."""
 FOR_UPDATING = (RECIPE, OPTIMIZER, SIGHTINGS)
 _FILES = (MANIFEST, GRAPH, FEATURES, VOCABULARIES, WEIGHTS, TRAINING, *FOR_UPDATING)
-_FOR_SCORING = (GRAPH, FEATURES, VOCABULARIES, WEIGHTS)
+FOR_SCORING = (GRAPH, FEATURES, VOCABULARIES, WEIGHTS)
 _BY_PRODUCTS = (REPORT, ABOUT, f".{REPORT}.partial", f".{ABOUT}.partial", ".DS_Store", "Thumbs.db")
 _FORMAT_VERSION = 1
 _NUMBERED = re.compile(r"(?P<number>0|[1-9][0-9]*)|\.(?P<replaced>0|[1-9][0-9]*)\.replaced")
@@ -51,7 +51,7 @@ def versions(model: Path) -> list[Path]:
     return [model / str(number) for number in sorted(numbers, reverse=True)] or [model]
 
 
-def resolve(model: Path, needed: Collection[str] = _FOR_SCORING, tell: Callable[[str], object] = say) -> Version:
+def resolve(model: Path, needed: Collection[str] = FOR_SCORING, tell: Callable[[str], object] = say) -> Version:
     """The highest version whose `needed` files are whole. It tells of each one that it passes over."""
     faults: list[ModelFileError] = []
     for path in versions(model):

@@ -65,14 +65,17 @@ class SavedModel:
         save(Path(path), self.program.outputs, self.executor.scope, self.schema)
 
 
-def load(path: str | os.PathLike[str], **options: Unpack[EngineOptions]) -> SavedModel:
-    """A saved model, a checkpoint, or the newest of a folder's versions. No code in the folder is run."""
+def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack[EngineOptions]) -> SavedModel:
+    """A saved model, a checkpoint, or the newest of a folder's versions. No code in the folder is run.
+
+    Large tables are `mapped`, so nothing may write into their file while the model is in use.
+    """
     files = folders.resolve(Path(path)).files
     try:
         program = from_json(files[folders.GRAPH].read_bytes())
     except ModelFileError as error:
         raise ModelFileError(f"{files[folders.GRAPH]}: {error}") from None
-    weights = read_tensors(files[folders.WEIGHTS])
+    weights = read_tensors(files[folders.WEIGHTS], mapped)
     check_tensors(weights, program.variables, files[folders.WEIGHTS])
     schema = read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
     return SavedModel(program, Executor(scope=Scope.sharing(weights), frozen=True, **options), schema)

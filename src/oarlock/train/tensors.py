@@ -30,7 +30,7 @@ def write_tensors(scope: Scope, names: Iterable[str], path: Path) -> None:
         raise OSError(str(error)) from error
 
 
-def read_tensors(path: Path) -> dict[str, Array]:
+def read_tensors(path: Path, mapped: bool = True) -> dict[str, Array]:
     """Large tensors are mapped: they take memory only for the rows in use, and a write leaves the file alone."""
     try:
         with safe_open(path, "numpy") as checked, path.open("rb") as file:
@@ -41,7 +41,7 @@ def read_tensors(path: Path) -> dict[str, Array]:
                 if (stored := header[name]["dtype"]) not in _ELEMENT_TYPES:
                     raise ModelFileError(f"{path}: {name} holds {stored} numbers; save it as float32")
                 start, end = header[name]["data_offsets"]
-                if end - start < MAPPED_BYTES:
+                if not mapped or end - start < MAPPED_BYTES:
                     return np.asarray(checked.get_tensor(name))
                 dtype, shape = _ELEMENT_TYPES[stored], tuple(header[name]["shape"])
                 return np.require(np.memmap(file, dtype, "c", 8 + length + start, shape), requirements=["A", "E"])

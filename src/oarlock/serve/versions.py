@@ -1,0 +1,99 @@
+"""Keeps the newest whole version of a model ready to score."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from oarlock.data.files import checksum
+from oarlock.errors import ModelFileError, OarlockError
+from oarlock.serve.scorer import Scorer
+from oarlock.train import SavedModel, folders
+
+_RETRY_SECONDS = 60
+"""A version can also fail for a while only: memory is short, or another program holds a file."""
+
+Stamp = tuple[tuple[str, int, int, int], ...]
+
+
+class Fault(NamedTuple):
+    message: str
+    stamp: Stamp
+    retry_at: float
+
+
+class Versions:
+    """Other threads may read `current` and `faults` at any time. Each is replaced, and never changed."""
+
+    def __init__(
+        self, model: Path, load: Callable[[Path], SavedModel], absent_is_missing: bool, tell: Callable[[str], object]
+    ) -> None:
+        self.current: Scorer
+        self.faults: dict[int, Fault] = {}
+        """Why each version that would be served, if it were whole, is not."""
+        self.loads = self.failures = 0
+        self._model, self._load, self._absent_is_missing, self._tell = model, load, absent_is_missing, tell
+        self._serving: tuple[int, Stamp] | None = None
+        self.refresh()
+
+    def watch(self, stop: threading.Event, seconds: float) -> None:
+        collected = self.loads
+        while not stop.wait(seconds):
+            if collected != (collected := self.loads):
+                gc.collect()  # The version before has finished its last batch, and may hold large tables.
+            self.refresh()
+
+    def refresh(self) -> None:
+        faults: dict[int, Fault] = {}
+        for path in folders.versions(self._model):
+            number = 0 if path == self._model else int(path.name)
+            if (number, stamp := _stamp(path)) == self._serving:
+                break
+            fault = self.faults.get(number)
+            if fault is None or fault.stamp != stamp or time.monotonic() > fault.retry_at:
+                fault = self._switch(path, number, stamp)
+            if fault is None:
+                break
+            faults[number] = fault
+            if self._serving and number == self._serving[0]:  # Damaged where it lay. What is in memory is whole.
+                break
+        if self._serving is None:
+            raise ModelFileError(next(iter(faults.values())).message)
+        for number, fault in faults.items():
+            if number not in self.faults or self.faults[number].message != fault.message:
+                self.failures += 1
+                self._tell(f"Not using version {number}: {fault.message}. Serving {self.current.version}.")
+        self.faults = faults
+
+    def _switch(self, path: Path, number: int, stamp: Stamp) -> Fault | None:
+        try:
+            model = self._load(path)
+            version = f"{number}-{checksum(folders.locate(path) / folders.MANIFEST)[:8]}"
+            if _stamp(path) != stamp:  # The files that were read may be of two versions.
+                return self._switch(path, number, _stamp(path))
+            scorer = Scorer(model, version, self._absent_is_missing)
+        except Exception as error:  # Nothing in a folder may stop the version that is serving.
+            message = str(error) if isinstance(error, OarlockError) else f"{type(error).__name__}: {error}"
+            placed = message if str(self._model) in message else f"{path}: {message}"
+            return Fault(placed, stamp, time.monotonic() + _RETRY_SECONDS)
+        self.current, self._serving = scorer, (number, stamp)
+        self.loads += 1
+        alone = "" if scorer.joins else " It scores each request by itself, since its rows may affect each other."
+        self._tell(f"Loaded version {version} from {path}.{alone}")
+        return None
+
+
+def _stamp(path: Path) -> Stamp:
+    """Changes when a file that scoring reads does."""
+    folder, found = folders.locate(path), []
+    for name in (folders.MANIFEST, *folders.FOR_SCORING):
+        try:
+            facts = (folder / name).stat()
+        except OSError:
+            continue
+        found.append((name, facts.st_ino, facts.st_size, facts.st_mtime_ns))
+    return tuple(found)

@@ -89,6 +89,7 @@ from oarlock.graph.ops import (
     zeros_like,
 )
 from oarlock.jobs.export import export
+from oarlock.jobs.shrinking import shrink
 from oarlock.jobs.updating import update
 from oarlock.passes import gradients
 from oarlock.runtime import Executor, Scope, sequences_of
@@ -176,6 +177,7 @@ __all__ = [
     "segment_max",
     "segment_sum",
     "sequences_of",
+    "shrink",
     "sin",
     "sort",
     "split",

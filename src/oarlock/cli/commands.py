@@ -22,7 +22,7 @@ from oarlock.cli.reports import TopK, compare, importance, print_details
 from oarlock.cli.serve import serve
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
 from oarlock.cli.tables import check, init
-from oarlock.cli.versions import inspect, update
+from oarlock.cli.versions import inspect, shrink, update
 
 app = typer.Typer(
     help="Trains and runs models, compiled to machine code for your CPU.",
@@ -111,6 +111,7 @@ app.command()(export)
 app.command()(update)
 app.command()(inspect)
 app.command()(serve)
+app.command()(shrink)
 
 
 @app.command()

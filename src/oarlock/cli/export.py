@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from oarlock.cli.options import Json
+from oarlock.cli.versions import shrunk_lines
 
 
 def export(
@@ -21,16 +22,19 @@ def export(
         str | None, Option(metavar="PATH", help="Rows to replay, as for predict. By default they are made up.")
     ] = None,
     tolerance: Annotated[float, Option(min=0, metavar="X", help="How far a replayed score may differ.")] = 1e-5,
+    tables: Annotated[str | None, Option(metavar="TYPE", help="Stores embedding tables as int8 or float16.")] = None,
     as_json: Json = False,
 ) -> None:
     """Write MODEL as an ONNX file or a C library, once sample rows score the same in both."""
     from oarlock.jobs import export as job
 
-    exported = job.export(saved, out, format, target=target, data=data, tolerance=tolerance)
+    exported = job.export(saved, out, format, target=target, data=data, tolerance=tolerance, tables=tables)
     if as_json:
         print(json.dumps(asdict(exported), default=str))
         return
     print(f"Wrote {' and '.join(map(str, exported.paths))}")
+    if exported.shrunk:
+        print(*shrunk_lines(exported.shrunk), sep="\n")
     if replay := exported.replay:
         batches = " and ".join(f"{rows:,}" for rows in replay.batch_sizes)
         tipped = f" Whole-number results that differ: {replay.tipped:,}." if replay.tipped else ""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from oarlock.train import Report
 from oarlock.train.process import started_at
-from oarlock.train.report import describe_metrics
+from oarlock.train.report import describe_metrics, json_metrics
 
 if TYPE_CHECKING:
     from oarlock.features.census import Census
@@ -34,7 +34,7 @@ def print_table_training(trained: Trained, as_json: bool) -> None:
     if as_json:
         extra = {
             "metrics_from": trained.metrics_from,
-            "validation": trained.validation and json_metrics(replace(trained.report, metrics=trained.validation)),
+            "validation": trained.validation and json_metrics(trained.validation),
             "epochs": len(trained.epochs),
             "prepare_seconds": trained.prepare_seconds,
             "data": census_fields(trained.census),
@@ -59,7 +59,7 @@ def print_evaluations(outcomes: Iterable[tuple[Path, Report]], as_json: bool, **
     """The JSON object is the last model's, and lists every model's metrics."""
     if as_json:
         reports = dict(outcomes)
-        models = [{"path": str(path), "metrics": json_metrics(report)} for path, report in reports.items()]
+        models = [{"path": str(path), "metrics": json_metrics(report.metrics)} for path, report in reports.items()]
         print_json([*reports.values()][-1], models=models, **extra)
         return
     for path, report in outcomes:
@@ -93,11 +93,6 @@ def print_json(report: Report, **extra: object) -> None:
         "compile_seconds": report.compile_seconds,
         "first_step_seconds": report.first_step_at and report.first_step_at - started_at(),
         "input_wait_share": report.input_wait_share,
-        "metrics": json_metrics(report),
+        "metrics": json_metrics(report.metrics),
     }
     print(json.dumps(fields | extra))
-
-
-def json_metrics(report: Report) -> dict[str, float | None]:
-    """JSON has no NaN, which is the AUC of rows that all have one label."""
-    return {name: value if math.isfinite(value) else None for name, value in report.metrics.items()}

@@ -11,13 +11,15 @@ from oarlock.cli import results
 from oarlock.cli.options import ChosenEngine, Json
 from oarlock.cli.table_options import ReadingOptions, with_option_groups
 from oarlock.inspection.saved import describe_saved
+from oarlock.jobs import shrinking, updating
 from oarlock.train import folders
+from oarlock.train.report import json_metrics
 from oarlock.train.text import aligned, printable
 
 Saved = Annotated[Path, Argument(metavar="MODEL", help="A saved model's folder, or a folder of its versions.")]
 
 _ROWS = {
-    "before_update": "The new rows, before the update",
+    "before_update": "Before the update",
     "recent_training": "Last training steps",
     "validation": "Validation rows",
     "test": "Test data",
@@ -36,7 +38,11 @@ def update(
         Path | None, Option(metavar="DIR", help="A new folder. By default, the next version: MODEL/1, MODEL/2...")
     ] = None,
     test: Annotated[str | None, Option(metavar="PATH", help="Rows on which to measure the new version.")] = None,
-    epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the new rows.")] = 1,
+    epochs: Annotated[int | None, Option(min=1, metavar="N", help="At most.")] = None,
+    validation: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="The new rows that choose the best epoch. By default as in training."),
+    ] = None,
     learning_rate: Annotated[float | None, Option(metavar="X", help="For this update only.")] = None,
     expire_after: Annotated[
         int | None, Option(min=1, metavar="N", help="Drops the keys that the last N updates have not seen.")
@@ -45,25 +51,54 @@ def update(
     as_json: Json = False,
 ) -> None:
     """Go on training MODEL on new rows, and save its next version. Earlier versions stay as they are."""
-    from oarlock.jobs import updating
-
     options: dict[str, Any] = {"learning_rate": learning_rate, "expire_after": expire_after, "again": again}
-    updated = updating.update(saved, data, out, test=test, epochs=epochs, engine=engine, **options, **reading.given)
-    source = "test" if test else "recent_training"
+    options |= {"test": test, "epochs": epochs, "validation": validation, **reading.given}
+    updated = updating.update(saved, data, out, engine=engine, **options)
+    source = [*updated.metrics][-1]
     report = replace(updated.report, metrics=updated.metrics[source])
     if as_json:
         results.print_json(
             report,
             path=str(updated.path),
             metrics_from=source,
-            before_update=results.json_metrics(replace(report, metrics=updated.metrics["before_update"])),
+            **_json_metrics({rows: updated.metrics.get(rows, {}) for rows in ("before_update", "validation")}),
             keys={name: asdict(change) for name, change in updated.keys.items()},
             data=updated.census and results.census_fields(updated.census),
         )
         return
-    print(*_metric_lines({"before_update": updated.metrics["before_update"]}), sep="\n")
-    results.print_training(report, bool(test), False)
-    print(f"Wrote {updated.path}")
+    results.print_training(replace(report, metrics={}), False, False)
+    print(*_metric_lines(updated.metrics), f"Wrote {updated.path}", sep="\n")
+
+
+@with_option_groups
+def shrink(
+    reading: ReadingOptions,
+    saved: Saved,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    tables: Annotated[str, Option(metavar="TYPE", help="int8 or float16.")] = "int8",
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Rows on which to compare scores. By default they are made up.")
+    ] = None,
+    test: Annotated[str | None, Option(metavar="PATH", help="Labelled rows on which to measure both models.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Save MODEL with smaller embedding tables, and report how far its scores move."""
+    shrunk = shrinking.shrink(saved, out, tables, data=data, test=test, **reading.given)
+    if as_json:
+        print(json.dumps(asdict(shrunk) | {"path": str(out), "metrics": _json_metrics(shrunk.metrics)}))
+    else:
+        print(*shrunk_lines(shrunk), f"Wrote {out}", sep="\n")
+
+
+def shrunk_lines(shrunk: shrinking.Shrunk) -> list[str]:
+    rows = f"{shrunk.rows:,} {'made-up ' * shrunk.made_up}rows"
+    moves = f"{shrunk.mean_change:.1e} on average and {shrunk.largest_change:.1e} at most"
+    changed = "" if shrunk.changed_share is None else f", and {shrunk.changed_share:.2%} of whole-number results change"
+    return [
+        f"Weights: {results.in_units(shrunk.bytes_before)} became {results.in_units(shrunk.bytes_after)}.",
+        f"On {rows}, scores move by {moves}{changed}.",
+        *(f"Test data, {when}: {results.metrics_text(each)}" for when, each in shrunk.metrics.items()),
+    ]
 
 
 def inspect(saved: Saved, as_json: Json = False) -> None:
@@ -102,6 +137,10 @@ def _cell(facts: Any) -> str:
     (_, kind), *others = facts.items()
     details = (f"{key} {it:,}" if isinstance(it, int) else f"{key} {it!r:.80}" for key, it in others)
     return ", ".join([kind, *details])
+
+
+def _json_metrics(metrics: dict[str, dict[str, float]]) -> dict[str, Any]:
+    return {rows: json_metrics(each) or None for rows, each in metrics.items()}
 
 
 def _metric_lines(metrics: dict[str, dict[str, Any]]) -> list[str]:

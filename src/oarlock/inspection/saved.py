@@ -65,4 +65,4 @@ def _features(saved: dict[str, Any]) -> dict[str, Any]:
     }
     if item := table["spec"]["item"]:
         labels[item] = {"task": "retrieval"}
-    return {"reads": "table", "features": features, "labels": labels}
+    return {"reads": "tables", "features": features, "labels": labels}

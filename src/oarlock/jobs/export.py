@@ -16,6 +16,7 @@ from oarlock.errors import ExportError
 from oarlock.graph import Array, Program, ops
 from oarlock.graph.node import rewrite
 from oarlock.jobs.engine import Engine
+from oarlock.jobs.shrinking import Shrunk, with_smaller_tables
 from oarlock.train import SavedModel, folders
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Exported:
     paths: list[Path]
     replay: Replay | None
     """None for a target that cannot run here."""
+    shrunk: Shrunk | None = None
 
 
 def export(
@@ -51,11 +53,13 @@ def export(
     target: str | None = None,
     data: Any = None,
     tolerance: float = 1e-5,
+    tables: str | None = None,
     **reading: Any,
 ) -> Exported:
     """Writes `model` for another runtime, unless replaying samples shows a score that differs by over `tolerance`.
 
     The samples are the first rows of `data`, or else made up. `reading` is for `open_table`.
+    With `tables`, what is written and replayed is the model as `shrink` makes it.
     """
     from oarlock.interop.replay import replay, take_samples  # `import oarlock` should not wait for these.
     from oarlock.jobs.scoring import load_for_scoring
@@ -70,6 +74,7 @@ def export(
     model, state = _without_state(model)
     try:
         _check_destination(out)
+        model, shrunk = with_smaller_tables(model, tables, data, **reading) if tables else (model, None)
         samples = take_samples(model, data, state, **reading)
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as aside:
@@ -77,7 +82,7 @@ def export(
             writer.write(model, new / out.name, target)
             with writer.scorer(new / out.name, target) as scorer:
                 outcome = replay(samples, scorer, tolerance) if scorer else None
-            return Exported(_publish(new / out.name, out, Path(aside, "replaced")), outcome)
+            return Exported(_publish(new / out.name, out, Path(aside, "replaced")), outcome, shrunk)
     except OSError as error:
         raise ExportError(f"{out}: cannot be written: {error.strerror or error}") from error
 

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oarlock.errors import ModelFileError
 from oarlock.graph import Value
 from oarlock.jobs.continuation import Continuation
-from oarlock.optim.settings import expect_count, expect_positive
+from oarlock.optim.settings import expect_count, expect_positive, expect_range
 from oarlock.runtime import Engine
 from oarlock.train import Report, folders
 from oarlock.train.about import About
@@ -32,7 +31,8 @@ class Request:
     out: Path
     data: Any
     test: Any
-    epochs: int
+    epochs: int | None
+    validation: float | None
     learning_rate: float | None
     expire_after: int | None
     again: bool
@@ -47,7 +47,7 @@ class Request:
             say(text)
 
     def save(self, writers: folders.Writers) -> None:
-        _check_new(self.out)  # Another update may have finished meanwhile.
+        folders.check_new(self.out)  # Another update may have finished meanwhile.
         folders.write_folder(self.out, writers)
         self.tell(f"Saved the model: {self.out}")
 
@@ -57,7 +57,7 @@ class Updated:
     path: Path
     report: Report
     metrics: dict[str, dict[str, float]]
-    """`before_update` is of the new rows before the model learned from them. Also `recent_training` and `test`."""
+    """`before_update` (of the validation rows, or else all), `validation` or `recent_training`, and `test`."""
     keys: dict[str, KeyChange] = field(default_factory=dict)
     census: Census | None = None
 
@@ -68,7 +68,8 @@ def update(
     out: str | os.PathLike[str] | None = None,
     *,
     test: Any = None,
-    epochs: int = 1,
+    epochs: int | None = None,
+    validation: float | None = None,
     learning_rate: float | None = None,
     expire_after: int | None = None,
     again: bool = False,
@@ -80,17 +81,20 @@ def update(
 ) -> Updated:
     """Trains the newest version of `saved` on `data`, and writes `out`, which by default is the next version.
 
+    `epochs` (at most) and `validation` (a share of `data`) are by default the job's.
     A key that `expire_after` updates in a row have not seen loses its row. Rows that the model has learned from are
     refused, unless `again`. `model` is the job's function, if it was not one of the zoo. `reading` is for `open_table`.
     """
-    expect_count("update", epochs=epochs, expire_after=1 if expire_after is None else expire_after)
+    counts = {"epochs": epochs, "expire_after": expire_after}
+    expect_count("update", **{name: count for name, count in counts.items() if count is not None})
+    expect_range("update", below=1, validation=validation or 0)
     if learning_rate is not None:
         expect_positive("update", learning_rate=learning_rate)
     version = folders.resolve(saved := Path(saved).expanduser())
     continuation, about = Continuation.read(version), About.read(version.path)
-    _check_new(out := folders.next_version(saved) if out is None else Path(out).expanduser())
+    folders.check_new(out := folders.next_version(saved) if out is None else Path(out).expanduser())
     request = Request(
-        *(version, continuation, about, out, data, test, epochs, learning_rate, expire_after, again),
+        *(version, continuation, about, out, data, test, epochs, validation, learning_rate, expire_after, again),
         *(model, model_options, engine or Engine(), progress, reading),
     )
     request.tell(f"Updating {version.path}.")
@@ -101,9 +105,3 @@ def update(
     from oarlock.jobs.paddlerec.updating import update_paddlerec
 
     return update_paddlerec(request)
-
-
-def _check_new(out: Path) -> None:
-    folders.check_destination(out)
-    if (folders.locate(out) / folders.MANIFEST).exists():
-        raise ModelFileError(f"{out}: holds a model already, and an update replaces none; name a new folder")

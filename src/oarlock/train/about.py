@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from pathlib import Path, PurePath
 
 from oarlock.train import folders
 from oarlock.train.display import say
+from oarlock.train.report import json_metrics
 
 _MOST_TRAININGS = 1000
 _FILE_NAME = re.compile(r"[\w*=+-]+(\.\w+)+")
@@ -34,12 +34,7 @@ class Training:
     ended: str = field(default_factory=lambda: datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
 
     def __post_init__(self) -> None:
-        finite = {
-            rows: {name: None if it is None or not math.isfinite(it) else float(it) for name, it in each.items()}
-            for rows, each in self.metrics.items()
-            if each
-        }
-        object.__setattr__(self, "metrics", finite)  # JSON has no NaN.
+        object.__setattr__(self, "metrics", {rows: json_metrics(each) for rows, each in self.metrics.items() if each})
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,13 @@ def check_destination(path: Path) -> None:
         raise _unwritable(path, error) from error
 
 
+def check_new(path: Path) -> None:
+    """As `check_destination`, for what must replace no model."""
+    check_destination(path)
+    if (locate(path) / MANIFEST).exists():
+        raise ModelFileError(f"{path}: holds a model already, which will not be replaced; name a new folder")
+
+
 def write_folder(path: Path, writers: Writers) -> None:
     """A kill or a full disk at any moment leaves either the earlier folder or the new one readable."""
     check_destination(path)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -24,3 +26,8 @@ class Report:
 
 def describe_metrics(metrics: dict[str, float], digits: int = 4) -> str:
     return ", ".join(f"{name} {value:.{digits}f}" for name, value in metrics.items())
+
+
+def json_metrics(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
+    """JSON has no NaN, which is the AUC of rows that all have one label."""
+    return {name: float(it) if it is not None and math.isfinite(it) else None for name, it in metrics.items()}

@@ -23,6 +23,9 @@ def update_paddlerec(request: Request) -> Updated:
     given = (request.data, *([] if request.test is None else [request.test]))
     if request.reading or request.model or not all(isinstance(each, str | os.PathLike) for each in given):
         raise JobError("a PaddleRec job's model reads files in its job's own format; give only their path")
+    if request.validation:
+        raise JobError("a PaddleRec job holds no rows out for validation; measure the update with --test")
+    epochs = request.epochs or 1
     files, data = request.version.files, Path(request.data)
     job = PaddleRecJob.from_saved(request.continuation.settings, request.learning_rate)
     batches = job.task.read(data, job.batch_size("train"), "train")
@@ -37,9 +40,9 @@ def update_paddlerec(request: Request) -> Updated:
     trainer.progress = request.progress
     del weights, state
     metrics = {"before_update": trainer.evaluate(batches)}
-    report = trainer.fit(batches, request.epochs)
+    report = trainer.fit(batches, epochs)
     metrics["recent_training"] = report.metrics
-    training = Training(source_name(data), report.rows // request.epochs, request.epochs, metrics)
+    training = Training(source_name(data), report.rows // epochs, epochs, metrics)
     continuation = request.continuation.then(marks)
     request.save(updatable_writers(trainer, trainer.predictor(), request.about.then(training), continuation))
     if test is not None:

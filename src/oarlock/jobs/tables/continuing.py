@@ -24,7 +24,17 @@ from oarlock.train import Trainer, folders
 from oarlock.train.about import source_name
 from oarlock.train.tensors import read_tensors
 
-_KEPT = ("batch_size", "learning_rate", "embedding_l2", "linear_l2", "average", "seed", "memory_mb")
+_KEPT = (
+    "epochs",
+    "patience",
+    "batch_size",
+    "learning_rate",
+    "embedding_l2",
+    "linear_l2",
+    "average",
+    "seed",
+    "memory_mb",
+)
 _BY_ITEM = ("item_counts", "item_vectors", "item_known")
 _PENALTY_STEP = "/last_penalized"
 
@@ -36,6 +46,7 @@ def job_settings(job: TableJob) -> dict[str, Any]:
     except (TypeError, ValueError):
         options = None
     numbers = {name: np.asarray(getattr(job, name)).item() for name in _KEPT}
+    numbers["validation"] = TableJob.validation if job.validation_share is None else float(job.validation_share)
     reading = {name: it for name, it in asdict(job.reading).items() if name not in ("on_bad_row", "header")}
     model = job.model if isinstance(job.model, str) else None
     return {"model": model, "model_options": options, "reading": reading, "training": numbers}

@@ -20,13 +20,14 @@ from oarlock.jobs.tables.scoring import evaluate_table
 from oarlock.jobs.tables.tasks import build_task, model_function
 from oarlock.jobs.tables.training import finished_model
 from oarlock.jobs.updating import Request, Updated
-from oarlock.train import folders
+from oarlock.train import EarlyStopping, folders
 from oarlock.train.about import Training, source_name
 from oarlock.train.display import shown_events
 from oarlock.train.saved_model import read_schema
 from oarlock.train.text import printable
 
 _SCORING_BATCH = 1024
+_MOST_EPOCHS = 10
 
 
 def update_table(request: Request) -> Updated:
@@ -34,7 +35,8 @@ def update_table(request: Request) -> Updated:
     old = read_schema(files[folders.FEATURES])
     assert isinstance(old, Encoder)
     job = job_from(continuation.settings, old, request.data, request.model, request.model_options, request.reading)
-    job = replace(job, learning_rate=request.learning_rate or job.learning_rate)
+    chosen = {name: getattr(request, name) for name in ("epochs", "validation", "learning_rate")}
+    job = replace(job, **{name: setting for name, setting in chosen.items() if setting is not None})
     model_function(job)
     table, skip_bad = open_for(old, job.data, **asdict(job.reading)), job.reading.on_bad_row == "skip"
     if (test := None if request.test is None else open_for(old, request.test, **asdict(job.reading))) is not None:
@@ -50,7 +52,7 @@ def update_table(request: Request) -> Updated:
             growth = grow(old, sightings, table, request.expire_after, memory, skip_bad, progress)
             if not request.again and (digest := growth.sightings.digests[-1]) in sightings.digests:
                 raise repeat_error(table.name, sightings.digests.index(digest))
-            preparation = Preparation(table, old.spec, 0.0, memory, skip_bad, (), progress, growth)
+            preparation = Preparation(table, old.spec, job.validation, memory, skip_bad, (), progress, growth)
             prepared = stack.enter_context(preparation.done(cache_bytes=0))
         for line in [*_describe_changes(growth), *describe_census(prepared.census)]:
             request.tell(line)
@@ -59,17 +61,18 @@ def update_table(request: Request) -> Updated:
         recipe, task = Recipe.of(job, continuation.rows, False), build_task(job, growth.encoder)
         trainer = make_trainer(job, recipe, task, growth.encoder, request.engine, request.progress)
         carry_over(trainer, task, job.average, old, growth, files)
-        metrics = {
-            "before_update": trainer.evaluate(
-                stack.enter_context(closing(PieceBatches(prepared.training, _SCORING_BATCH)))
-            )
-        }
+        judged = stack.enter_context(closing(PieceBatches(prepared.validation or prepared.training, _SCORING_BATCH)))
+        metrics = {"before_update": trainer.evaluate(judged)}
         seed = job.seed + len(sightings.digests)
         batches = stack.enter_context(closing(PieceBatches(prepared.training, recipe.batch_size, seed)))
-        report = trainer.fit(batches, request.epochs)
+        if prepared.validation:
+            stopping = EarlyStopping(patience=job.patience or 1)
+            report = trainer.fit(batches, job.epochs or _MOST_EPOCHS, judged, early_stopping=stopping)
+        else:
+            report = trainer.fit(batches, job.epochs or 1)
         model = finished_model(trainer, task, batches)
-        metrics["recent_training"] = report.metrics
-        training = Training(source_name(job.data), prepared.census.used, request.epochs, metrics)
+        metrics["validation" if prepared.validation else "recent_training"] = report.metrics
+        training = Training(source_name(job.data), prepared.census.used, report.rows // batches.pieces.rows, metrics)
         writers = updatable_writers(trainer, model.executor, request.about.then(training), continuation)
         request.save({**writers, folders.SIGHTINGS: prepared.copy_sightings})
     if test is not None:

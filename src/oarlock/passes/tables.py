@@ -1,0 +1,75 @@
+"""Smaller tables for inference. Only the rows that are looked up are widened again, by ordinary ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from oarlock.errors import OarlockError
+from oarlock.graph import Array, Program, Value, Variable, ops
+from oarlock.graph.node import Node, rewrite
+from oarlock.graph.ops.indexing import Take
+
+STORAGES = ("int8", "float16")
+_SCALE_BYTES = 4
+_STEPS, _ZERO_CODE = 127, 128
+_BLOCK_ROWS = 1 << 16
+
+
+def lookup_tables(program: Program) -> list[Variable]:
+    """The float32 matrices that are read only by looking rows up, outside loops, with ids that come from the feeds."""
+    fed = {x.key for x in program.inputs.values()}
+    used_otherwise = {x.key for x in program.results}
+    for node in program.nodes:
+        is_lookup = isinstance(node.op, Take) and node.op.axis == 0 and node.inputs[1].key in fed
+        used_otherwise.update(x.key for x in node.inputs[is_lookup:])
+        if any(x.key in fed for x in node.inputs):
+            fed.update(x.key for x in node.outputs)
+    matrices = (x for x in program.variables.values() if x.ndim == 2 and x.dtype == "float32")
+    return [x for x in matrices if x.key not in used_otherwise and x.name not in program.updates]
+
+
+def shrink_tables(program: Program, weights: Mapping[str, Array], storage: str) -> tuple[Program, dict[str, Array]]:
+    """The program and its weights with each of `lookup_tables` stored as `storage`.
+
+    As int8, NAME becomes NAME.codes and NAME.scales. A table too narrow to gain from that becomes float16.
+    """
+    if storage not in STORAGES:
+        raise OarlockError(f"tables can be stored as {' or '.join(STORAGES)}, not {storage!r}")
+    tables, stored = {x.key: x for x in lookup_tables(program)}, dict(weights)
+    coded = set()
+    for table in tables.values():
+        contents = stored.pop(table.name)
+        if storage == "int8" and contents.shape[1] > _SCALE_BYTES:
+            stored[f"{table.name}.codes"], stored[f"{table.name}.scales"] = _coded(contents)
+            coded.add(table.name)
+        else:
+            stored[table.name] = _halved(table.name, contents)
+
+    def widened(node: Node) -> Sequence[Value] | None:
+        if not node.inputs or (table := tables.get(node.inputs[0].key)) is None:
+            return None
+        name, shape, ids = table.name, table.shape, node.inputs[1]
+        if name not in coded:
+            return [ops.take(Variable(name, shape, dtype="float16"), ids).astype("float32")]
+        codes = ops.take(Variable(f"{name}.codes", shape, dtype="uint8"), ids)
+        return [(codes.astype("float32") - _ZERO_CODE) * ops.take(Variable(f"{name}.scales", (shape[0], 1)), ids)]
+
+    return program.transformed(lambda results: rewrite(results, widened)), stored
+
+
+def _coded(table: Array) -> tuple[Array, Array]:
+    """Each row in 255 even steps between minus and plus its largest size, so that 0 stays exact."""
+    codes, scales = np.empty(table.shape, np.uint8), np.empty((len(table), 1), np.float32)
+    for start in range(0, len(table), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        scales[rows] = np.maximum(abs(table[rows]).max(1, keepdims=True) / _STEPS, np.finfo(np.float32).tiny)
+        codes[rows] = np.rint(table[rows] / scales[rows]) + _ZERO_CODE
+    return codes, scales
+
+
+def _halved(name: str, table: Array) -> Array:
+    if (largest := max(table.max(initial=0), -table.min(initial=0))) > np.finfo(np.float16).max:
+        raise OarlockError(f"{name} holds a number of size {largest:.3g}, and float16 ends at 65,504; keep float32")
+    return table.astype(np.float16)

@@ -36,6 +36,7 @@ class Function:
         self.compile_seconds = 0.0
         self._engine, self._backend, self._scope = executor.engine, executor.backend, executor.scope
         self._timed = executor.timed
+        self._clock, self._ticks = self._scope.clock, -1
         self._frozen = executor.frozen and not program.updates
         self._inputs = [(name, value, np.dtype(value.dtype)) for name, value in program.inputs.items()]
         self._compile()
@@ -49,6 +50,7 @@ class Function:
         }
         placed = {name: state[name] for name in program.variables}
         self._run = self._backend.compile(program, placed, timed=self._timed)
+        self._call = self._run.__call__  # Quicker to call than the object.
         state |= placed
         self.compile_seconds += time.perf_counter() - started
         for name, array in state.items():
@@ -61,8 +63,8 @@ class Function:
         """For an executor that is `timed`, the time of all calls so far by layer. Other work is under ""."""
         return self._run.layer_seconds()
 
-    def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
-        scope = self._scope
+    def _follow_scope(self) -> None:
+        scope, ticks = self._scope, self._clock.ticks
         if self._frozen:
             if self._writes != scope.writes:
                 self._frozen = False  # Weights that changed once are likely to change again.
@@ -73,7 +75,13 @@ class Function:
             if any(name not in scope or scope.storage(name) is not array for name, array in self._state.items()):
                 self._compile()
             self._version = scope.version
-        arrays, shapes, feeds = {}, [], feeds or {}
+        self._ticks = -1 if self.program.updates else ticks
+
+    def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
+        if self._ticks != self._clock.ticks:
+            self._follow_scope()
+        arrays, feeds = {}, feeds or {}
+        shapes: tuple[tuple[int, ...], ...] = ()
         for name, value, dtype in self._inputs:
             if name not in feeds and name not in (feeds := with_ragged_unpacked(self.program, feeds)):
                 given = ", ".join(map(str, feeds)) or "none"
@@ -82,13 +90,13 @@ class Function:
             if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
                 array = np.require(conform(name, array, value), requirements=["C", "A"])
             arrays[name] = array
-            shapes.append(array.shape)
-        if (sizes := self._bindings.get(tuple(shapes))) is None:
+            shapes += (array.shape,)
+        if (sizes := self._bindings.get(shapes)) is None:
             if len(self._bindings) >= _KEPT_SHAPES:
                 self._bindings = {}
             fed = {value: (name, arrays[name].shape) for name, value, _ in self._inputs}
-            sizes = self._bindings[tuple(shapes)] = bind_sizes(self.program, {**self._state_shapes, **fed})
-        return self._run(arrays, sizes)
+            sizes = self._bindings[shapes] = bind_sizes(self.program, {**self._state_shapes, **fed})
+        return self._call(arrays, sizes)
 
 
 class Executor:

@@ -13,6 +13,12 @@ from oarlock.graph import Array, Variable
 from oarlock.graph.types import kind_of
 
 
+class Clock:
+    """Advances with every write or move in a family of scopes. It is quicker to read than their own counts."""
+
+    ticks = 0
+
+
 class Scope(MutableMapping[str, Array]):
     """The tensors of variables: weights, optimiser moments, counters.
 
@@ -27,6 +33,7 @@ class Scope(MutableMapping[str, Array]):
         self.parent = parent
         self._arrays: dict[str, Array] = {}
         self._moves = self._writes = 0
+        self.clock: Clock = Clock() if parent is None else parent.clock
         self.update(contents or {})  # type: ignore[arg-type]
 
     @classmethod
@@ -44,6 +51,7 @@ class Scope(MutableMapping[str, Array]):
     def note_write(self) -> None:
         """A program may also update what this scope finds in its parent."""
         self._writes += 1
+        self.clock.ticks += 1
         if self.parent is not None:
             self.parent.note_write()
 
@@ -67,6 +75,7 @@ class Scope(MutableMapping[str, Array]):
         if owner._arrays.get(name) is not array:
             owner._arrays[name] = array
             owner._moves += 1
+            self.clock.ticks += 1
 
     def provide(self, variable: Variable) -> Array:
         """The variable's storage, initialised if this is its first use."""
@@ -89,6 +98,7 @@ class Scope(MutableMapping[str, Array]):
     def __setitem__(self, name: str, contents: ArrayLike) -> None:
         array, held = np.asarray(contents), self._arrays.get(name)
         self._writes += name in self
+        self.clock.ticks += 1
         # Only floats may lose precision on the way.
         casting: Final = "same_kind" if held is not None and kind_of(held) == "f" else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):
@@ -101,6 +111,7 @@ class Scope(MutableMapping[str, Array]):
         del self._arrays[name]
         self._writes += 1
         self._moves += 1
+        self.clock.ticks += 1
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays or (self.parent is not None and name in self.parent)

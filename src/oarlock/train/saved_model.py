@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
@@ -14,7 +14,7 @@ import numpy as np
 from oarlock.data import SlotSchema
 from oarlock.errors import ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
-from oarlock.runtime import EngineOptions, Executor, Function, Scope
+from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import folders
 from oarlock.train.about import About
 from oarlock.train.batches import Feed
@@ -40,8 +40,8 @@ class SavedModel:
         return self._function(feeds)
 
     @cached_property
-    def _function(self) -> Function:
-        return self.executor.compile(self.program)
+    def _function(self) -> Callable[[Feed], dict[str, Array]]:
+        return self.executor.compile(self.program).__call__
 
     @property
     def reads_tables(self) -> bool:

@@ -17,12 +17,13 @@ from oarlock.backends.cpu.emit.blocking import Tile, choose_blocking
 from oarlock.backends.cpu.emit.code import Address, Int, Reg, ceil_divide, round_up
 from oarlock.backends.cpu.emit.pairs import PAIRED, RowPairs, pair_panel
 from oarlock.backends.cpu.emit.points import Point, cycles_per_point
-from oarlock.backends.cpu.emit.prepacking import as_panels, constant_matrices
+from oarlock.backends.cpu.emit.prepacking import as_panels, constant_matrices, fixed_offsets
 from oarlock.backends.cpu.emit.task import Coordinates, Span, Task, axes_of, fair_share, total_of
 from oarlock.backends.cpu.emit.tiles import braid_panel, multiply_tile, transpose_strip
 from oarlock.backends.cpu.placement import aligned_copy
 from oarlock.backends.cpu.plan.expressions import Buffer, Loop, coalesce, estimate, loads_in, subexpressions
 from oarlock.backends.cpu.plan.kernels import Contraction
+from oarlock.graph import Array
 from oarlock.graph.node import digest
 from oarlock.graph.sizes import Size, product
 
@@ -71,11 +72,14 @@ class _Contraction:
 
         self.block_panels = math.ceil(self.block_width / self.panel_width)
         self.prepacked = self._prepacked()
-        self.panel_depth = self.blocking.depth
+        self.offset_table = self._offset_table() if self.prepacked else None
+        self.streams = self.prepacked is not None and estimate(self.prepacked.bytes) > task.code.target.block_bytes
+        self.to_next_block: Int = 0
+        self.panel_depth: Int = self.blocking.depth
         if self.prepacked:
             self.panel_depth = round_up(self.depth, 1 + self.is_paired)
         else:
-            self.panels = task.scratch(self.block_panels * self.panel_width * self.panel_depth, self.dtype)
+            self.panels = task.scratch(self.block_panels * self.panel_width * self.blocking.depth, self.dtype)
         self.braided_width = self.tile.vectors(self.lanes) * self.lanes
         self.braided = task.scratch((self.tile.strands > 1) * self.braided_width * self.blocking.depth, self.dtype)
         self.totals = task.scratch(self.pass_tiles * self.tile.rows * self.block_width, self.total_dtype)
@@ -93,11 +97,17 @@ class _Contraction:
         matrices = constant_matrices(self.kernel.packed, constants, self.batch, self.summed, [self.columns])
         if matrices is None:
             return None
-        panels = aligned_copy(as_panels(matrices, self.block_width, self.panel_width))
         packed = self.kernel.packed
         name = digest(packed.detail.port, packed.index, self.batch, self.summed, self.columns, self.blocking)
-        buffer = Buffer(self.dtype, panels.size, ("constant", name))
-        constants[buffer] = panels
+        return self._constant(name, as_panels(matrices, self.block_width, self.panel_width))
+
+    def _offset_table(self) -> Buffer | None:
+        offsets = fixed_offsets(self.direct_index, self.summed)
+        return None if offsets is None else self._constant(digest(offsets.tolist()), offsets)
+
+    def _constant(self, name: str, array: Array) -> Buffer:
+        buffer = Buffer(array.dtype.name, array.size, ("constant", name))
+        self.task.module.constants[buffer] = aligned_copy(array)
         return buffer
 
     def _run_of(self, loops: list[Loop]) -> Size:
@@ -128,11 +138,17 @@ class _Contraction:
                 depth = code.least(end - start, step)
                 if self.prepacked:
                     self.panels = self._prepacked_block(self.prepacked, unit, start)
+                    to_next_columns = self.block_panels * self.panel_depth - start
+                    steps = (code.number(start + depth) < end).choose(depth, to_next_columns)
+                    self.to_next_block = steps * self.panel_width
                 # A thread's next task is likely to go on down the same block.
                 tag, held = (task.team.at(team.SERIAL).load() << 32) + block_number, task.seat.at(team.PACKED)
-                with code.when(held.load().differs(tag) | ~in_one):
-                    held.store(tag)
-                    self._pack(unit, left, width, start, depth)
+                if self.offset_table:
+                    self.depth_offsets = task.start_of(self.offset_table) + start
+                if not self.offset_table or self.tile.strands > 1 or self.row_pairs:
+                    with code.when(held.load().differs(tag) | ~in_one):
+                        held.store(tag)
+                        self._pack(unit, left, width, start, depth)
                 self._find_rows(unit, pass_start, self._rows_of(pass_start))
                 with code.count(pass_start, code.least(pass_start + pass_tiles, last_tile)) as tile:
                     self._find_rows(unit, code.least(tile + 1, tiles - 1), self._rows_of(tile + 1))
@@ -182,7 +198,8 @@ class _Contraction:
         down = cycles_per_point([packed], [], self.summed[-1], self.lanes) + _TRANSPOSE_CYCLES / self.lanes
         transposes = down < cycles_per_point([packed], [], self.columns, self.lanes)
         with task.points(axes_of(self.summed), task.extents(self.summed), start, start + depth) as (at, k):
-            (self.depth_offsets + (k - start)).store(Point(task, at).offset(self.direct_index))
+            if not self.offset_table:
+                (self.depth_offsets + (k - start)).store(Point(task, at).offset(self.direct_index))
             if not transposes and not self.prepacked:
                 point = Point(task, unit | at).settle([packed], self.columns.axis)
 
@@ -262,15 +279,18 @@ class _Contraction:
             direct = self.row_pairs.of(direct[0], direct[1], direct[3], depth)
 
         def call(tile: Tile, panel: Address, pitch: int, column: Int) -> None:
-            arrays = [*direct, panel, totals + column]
-            function = task.module.shared(multiply_tile, self.dtype, tile, pitch)
+            # Constant panels may come from main memory. The first few tiles share the fetching of the next block's.
+            share = code.least(number, self.panel_width // self.lanes - 1) * depth * self.lanes
+            arrays = [*direct, panel, panel + (self.to_next_block + share), totals + column]
+            function = task.module.shared(multiply_tile, self.dtype, tile, pitch, self.streams)
             code.call(function, *(each.pointer for each in arrays), self.block_width, depth, goes_on)
 
         if self.tile.strands > 1:
             call(self.tile, self.braided, self.braided_width, 0)
             return
-        is_short = code.number(self.height - number * self.tile.rows) <= _SHORT_TILE
-        height = is_short.choose(_SHORT_TILE, self.tile.rows)
+        left, height = code.number(self.height - number * self.tile.rows), code.number(self.tile.rows)
+        for rows in self._tile_heights()[1:]:
+            height = (left <= rows).choose(rows, height)
         with code.count(0, width, self.panel_width) as column:
             covered = code.number(round_up(code.least(width - column, self.panel_width), self.lanes))
             for rows, columns in itertools.product(self._tile_heights(), self._panel_widths()):
@@ -279,11 +299,9 @@ class _Contraction:
 
     def _tile_heights(self) -> list[int]:
         rows = self.tile.rows
-        return (
-            [rows]
-            if isinstance(self.height, int) and not 0 < self.height % rows <= _SHORT_TILE
-            else [rows, _SHORT_TILE]
-        )
+        if isinstance(self.height, int):
+            return [rows, _SHORT_TILE] if 0 < self.height % rows <= _SHORT_TILE else [rows]
+        return [rows, _SHORT_TILE, 1] if self.prepacked else [rows, _SHORT_TILE]  # One row is usual in scoring.
 
     def _panel_widths(self) -> list[int]:
         most = self.panel_width

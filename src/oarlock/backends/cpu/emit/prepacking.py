@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from oarlock.backends.cpu.emit.pairs import PAIRED
-from oarlock.backends.cpu.plan.expressions import Buffer, Expr, Loop
+from oarlock.backends.cpu.plan.expressions import Buffer, Expr, Index, Loop
 from oarlock.graph import Array
 from oarlock.graph.sizes import resolve
 
@@ -29,6 +29,16 @@ def constant_matrices(operand: Expr, constants: Mapping[Buffer, Array], *groups:
         array.view(f"u{array.itemsize}")[resolve(index.offset, {}) :], shape, strides
     )
     return walked.view(array.dtype).reshape([math.prod(resolve(loop.extent, {}) for loop in group) for group in groups])
+
+
+def fixed_offsets(index: Index, loops: Sequence[Loop]) -> Array | None:
+    """What `index` comes to at each point of `loops`, if no run-time size affects that."""
+    offsets = np.zeros((), np.int64)
+    for loop in loops:
+        if not isinstance(stride := index.stride(loop.axis), int):
+            return None
+        offsets = np.add.outer(offsets, stride * np.arange(resolve(loop.extent, {})))
+    return offsets.reshape(-1) + index.offset if isinstance(index.offset, int) else None
 
 
 def as_panels(matrices: Array, block_width: int, panel_width: int) -> Array:

@@ -45,6 +45,20 @@ def test_a_cin_with_an_activation_equals_the_textbook_form(backend, depth):
     assert_matches_torch(backend, value, lambda t: textbook_cin(t, t["x"], depth, torch.tanh), FEEDS)
 
 
+@pytest.mark.parametrize("fields", [7, 10])
+def test_the_cin_as_a_quartic_equals_the_textbook_form(backend, fields):
+    x = ok.input("x", ("batch", fields, 2), "float64")
+    value, feeds = nn.CIN([30, 4, 5], name="cin")(x), {"x": np.random.default_rng(1).normal(size=(5, fields, 2))}
+    assert "segment_sum" in str(ok.Program({"y": value}, training=True))
+    assert_matches_torch(backend, value, lambda t: textbook_cin(t, t["x"], 3), feeds)
+
+
+def test_small_batches_train_the_cin_folded_and_score_it_as_a_quartic():
+    value = nn.CIN([30, 4, 5], usual_batch=1)(ok.input("x", ("batch", 10, 2)))
+    modes = ["segment_sum" in str(ok.Program({"y": value}, training=each)) for each in (True, False)]
+    assert modes == [False, True]
+
+
 def test_a_cin_of_one_field_and_one_unit(backend):
     value = nn.CIN([1, 1, 1], name="cin")(X[:, :1, :1])
     assert_matches_torch(backend, value, lambda t: textbook_cin(t, t["x"][:, :1, :1], 3), FEEDS)

@@ -31,10 +31,16 @@ _DEEP = full_key("fc_sizes")
 
 
 def xdeepfm_task(
-    schema: SlotSchema, width: int = 9, cin: Sequence[int] = (200, 200, 200), deep: Sequence[int] = (400, 400)
+    schema: SlotSchema,
+    width: int = 9,
+    cin: Sequence[int] = (200, 200, 200),
+    deep: Sequence[int] = (400, 400),
+    batch_size: int = 512,
 ) -> Task:
     """By default at the sizes of the full Criteo job."""
-    logits = ZOO["xdeepfm"](slot_fields(schema, small_rows(width)), width=width, cin=cin, deep=deep)
+    logits = ZOO["xdeepfm"](
+        slot_fields(schema, small_rows(width)), width=width, cin=cin, deep=deep, usual_batch=batch_size
+    )
     start_from(logits, {"number_*": ONE, "deep": init.fan_in_normal(0.1), "deep.*.bias": ZERO})
     return click_task(optim.configure(logits, ["cin.weight_*", "cin.readout", "deep.*.weight"], l2=1e-4), schema)
 
@@ -42,7 +48,8 @@ def xdeepfm_task(
 def _xdeepfm(settings: Settings) -> Task:
     schema, width = schema_and_width(settings)
     cin = settings.sizes(full_key("layer_sizes_cin"), at_least=1)
-    return xdeepfm_task(schema, width, cin, settings.sizes(full_key("layer_sizes_dnn")))
+    deep, batch_size = settings.sizes(full_key("layer_sizes_dnn")), settings.whole("runner.train_batch_size", 512)
+    return xdeepfm_task(schema, width, cin, deep, batch_size)
 
 
 def _deepfm(settings: Settings) -> Task:

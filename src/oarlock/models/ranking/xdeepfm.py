@@ -18,8 +18,9 @@ def xdeepfm(
     cin: Sequence[int] = (200, 200, 200),
     deep: Sequence[int] = (400, 400),
     dropout: float = 0.0,
+    usual_batch: int = 512,
 ) -> Value:
     expect_one_output("xdeepfm", outputs)
     x = fields.vectors(width)
-    crossed = nn.CIN(cin, name="cin")(x)
+    crossed = nn.CIN(cin, usual_batch=usual_batch, name="cin")(x)
     return (fields.linear() + bias() + crossed + perceptron(x.flatten(1), deep, 1, dropout)[:, 0])[:, None]

@@ -25,6 +25,6 @@ def private_compile_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture(params=["reference", "cpu", "torch"])
 def backend(request):
     return request.param

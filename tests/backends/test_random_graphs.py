@@ -58,3 +58,7 @@ def test_simplifying_keeps_the_reference_values(trial):
 
 def test_json_keeps_the_reference_program(trial):
     assert ok.from_json(ok.to_json(trial.graph.program)).key == trial.graph.program.key, trial.description
+
+
+def test_torch_agrees(trial):
+    trial.check(trial.graph.run("torch"))

@@ -115,7 +115,8 @@ def test_training_goes_on_from_mxnets_checkpoint_with_its_schedule(oarlock, nois
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--gpus 0,1", "leave out --gpus"),
+        ("--gpus 0,1", "the number of one GPU"),
+        ("--gpus 0 --device cpu", "disagree"),
         ("--kv-store dist_sync", "distributed training is not supported yet"),
         ("--kv-store disk", "--kv-store must be one of local, device"),
         ("--network vgg", "--network must be one of mlp, lenet, lenet-stn"),

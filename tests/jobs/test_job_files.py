@@ -125,11 +125,11 @@ def test_an_unknown_model_or_reader_is_refused_by_name(job):
 
 
 def test_remarks_name_what_is_ignored(job, tmp_path):
-    made = job(TEXT.replace("Adam", "SGD") + XDEEPFM_KEYS, "runner.use_gpu=true", "runner.use_auc=1", folder="job")
+    made = job(TEXT.replace("Adam", "SGD") + XDEEPFM_KEYS, "runner.use_xpu=true", "runner.use_auc=1", folder="job")
     (tmp_path / "job" / "net.py").write_bytes(b"raise SystemExit")
     assert made.remarks() == [
         "Using the built-in xDeepFM; the Python files beside the job are not run: net.py.",
-        "runner.use_gpu is True, but Oarlock has no GPU back end; running on the CPU.",
+        "runner.use_xpu is True, but Oarlock has no XPU back end; running on the CPU.",
         "These keys have no effect: hyper_parameters.fc_sizes, runner.use_auc, "
         "hyper_parameters.optimizer.class (Adam is used, as in PaddleRec).",
     ]

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
 
 from oarlock.graph import Array, Program
 from oarlock.graph.sizes import Bindings
+
+Pending: TypeAlias = Callable[[], dict[str, Array]]
+"""Waits for a step that was started, and gives its outputs or raises its error."""
 
 
 class Run(Protocol):
@@ -19,10 +26,47 @@ class Run(Protocol):
         ...
 
 
+class Overlapping(ABC):
+    """A Run whose steps go on after `start` returns. Once one fails, later ones fail too until that has been raised."""
+
+    late_compile_seconds = 0.0
+    """What compiling for particular sizes has taken."""
+
+    @abstractmethod
+    def start(self, feeds: Mapping[str, Array], sizes: Bindings) -> Pending:
+        """The feeds may be reused as soon as this returns."""
+
+    @abstractmethod
+    def layer_seconds(self) -> dict[str, float]: ...
+
+    def __call__(self, feeds: Mapping[str, Array], sizes: Bindings) -> dict[str, Array]:
+        return self.start(feeds, sizes)()
+
+
+class Resident(ABC):
+    """A variable's contents where NumPy cannot reach them. Only a back end with the same `home` is handed one."""
+
+    def __init__(self, home: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.home, self.shape, self.dtype = home, shape, dtype
+        self.nbytes = math.prod(shape) * dtype.itemsize
+
+    @abstractmethod
+    def fetch(self) -> Array:
+        """A copy, as the steps that have been started leave it."""
+
+    @abstractmethod
+    def store(self, array: Array) -> None: ...
+
+
 class Backend(Protocol):
     @property
     def threads(self) -> int: ...
 
-    def compile(self, program: Program, state: dict[str, Array], *, timed: bool = False) -> Run:
-        """`state` holds the program's variables. A back end may swap an entry for an equal array placed elsewhere."""
+    @property
+    def home(self) -> str | None:
+        """Where it keeps state, unless that is in NumPy's arrays."""
+        ...
+
+    def compile(self, program: Program, state: dict[str, Any], *, timed: bool = False) -> Run:
+        """`state` holds the program's variables. A back end may swap an entry for an equal array or Resident."""
         ...

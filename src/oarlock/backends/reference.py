@@ -16,6 +16,7 @@ from oarlock.graph.sizes import Bindings
 
 class ReferenceBackend:
     threads = 1
+    home = None
 
     def compile(self, program: Program, state: dict[str, Array], *, timed: bool = False) -> Run:
         return _Interpreter(program, state)

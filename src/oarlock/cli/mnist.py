@@ -42,7 +42,7 @@ def mnist(
     load_epoch: Annotated[
         int | None, Option(min=0, metavar="N", help="Resumes after this many epochs, saved by Oarlock or by MXNet.")
     ] = None,
-    gpus: Annotated[str | None, Option(metavar="IDS", help="Not supported yet.")] = None,
+    gpus: Annotated[str | None, Option(metavar="ID", help="The GPU to train on, such as 0.")] = None,
     kv_store: Annotated[
         str, Option(metavar="KIND", help="local and device change nothing. The dist kinds are not supported yet.")
     ] = MnistOptions.kv_store,

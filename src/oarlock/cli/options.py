@@ -41,6 +41,9 @@ class ChosenEngine(Engine):
         str | None,
         Option("--device", metavar="NAME", help="cpu (the default), cuda, or cuda:N for one GPU of several."),
     ] = None
+    device_memory: Annotated[
+        int | None, Option(min=0, metavar="MB", help="Of the GPU, for weights. Beyond it, tables stay on the host.")
+    ] = None
     precision: Annotated[
         str | None,
         Option("--precision", metavar="TYPE", help="For large products: float32 (the default), bfloat16 or float16."),

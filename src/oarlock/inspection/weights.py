@@ -81,7 +81,8 @@ def statistics(model: Value, scope: Scope) -> Table:
     """For each parameter, its mean, spread and extremes, and the share of it that is zero."""
     rows = {}
     for parameter in graph.parameters(model):
-        if (weight := scope.provide(parameter)).size:
+        scope.initialize(parameter)
+        if (weight := scope.view(parameter.name)).size:
             rows[parameter.name] = {
                 "mean": float(weight.mean(dtype=np.float64)),
                 "deviation": float(weight.std(dtype=np.float64)),

@@ -42,7 +42,7 @@ _MXNET_NAMES = {
 
 def train_mnist(options: MnistOptions, engine: Engine) -> Report:
     """Trains until `num_epochs` are done, counting the loaded ones. The metrics are of the test images."""
-    trainer, model = _trainer(options, engine)
+    trainer, model = _trainer(options, options.placed(engine))
     done, prefix = options.load_epoch or 0, options.save_model_prefix or options.model_prefix
     if options.load_epoch is not None:
         _load_epoch(trainer, model, options)

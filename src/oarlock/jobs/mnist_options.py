@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oarlock.errors import JobError
+from oarlock.jobs.engine import Engine
 
 NETWORKS = ("mlp", "lenet", "lenet-stn")
 _ONE_MACHINE_STORES = ("local", "device", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")
@@ -34,8 +36,8 @@ class MnistOptions:
     def __post_init__(self) -> None:
         if self.network not in NETWORKS:
             raise JobError(f"--network must be one of {', '.join(NETWORKS)}, not {self.network!r}")
-        if self.gpus is not None:
-            raise JobError("training on GPUs is not supported yet; leave out --gpus to train on the CPU")
+        if self.gpus is not None and not re.fullmatch(r"[0-9]{1,2}", self.gpus):
+            raise JobError(f"--gpus must be the number of one GPU, such as 0, not {self.gpus!r}")
         if self.kv_store.startswith("dist"):
             raise JobError("distributed training is not supported yet; leave out --kv-store to train on this machine")
         if self.kv_store not in _ONE_MACHINE_STORES:
@@ -47,6 +49,14 @@ class MnistOptions:
             raise JobError(f"--lr-factor must be above 0 and at most 1, not {self.lr_factor}")
         if self.load_epoch is not None and not self.model_prefix:
             raise JobError("--load-epoch needs --model-prefix, which says where the epochs were saved")
+
+    def placed(self, engine: Engine) -> Engine:
+        """`engine`, on the GPU that --gpus names."""
+        if self.gpus is None:
+            return engine
+        if engine.device not in (None, "cuda", device := f"cuda:{int(self.gpus)}"):
+            raise JobError(f"--gpus {self.gpus} and --device {engine.device} disagree; give one of them")
+        return replace(engine, device=device)
 
     @property
     def steps_between_decays(self) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from oarlock.backends.torch import gpu_obstacle
 from oarlock.errors import DataError, ModelFileError
 from oarlock.graph import Program
 from oarlock.jobs.continuation import Continuation, local_marks, updatable_writers
@@ -32,7 +33,7 @@ def train_job(
     tensorboard: Path | None = None,
 ) -> tuple[Report, bool]:
     """Saves a model per epoch. Also tells whether the metrics are of the test data, and not of the last steps."""
-    _introduce(job)
+    engine = _introduce(job, engine)
     batches, epochs, folder = job.reader("train"), job.epochs, job.save_path
     _check_destinations(folder, epochs, resume)
     test = _test_reader(job)
@@ -78,7 +79,7 @@ def train_job(
 
 def evaluate_job(job: PaddleRecJob, engine: Engine) -> Iterator[tuple[Path, Report]]:
     """Each model that the job names, with its metrics on the test data."""
-    _introduce(job)
+    engine = _introduce(job, engine)
     test, executor = job.reader("test"), Executor(**engine.options)
     for path in job.evaluated_paths:
         executor.scope.update(job.read_weights(path))
@@ -94,9 +95,15 @@ def import_weights(job: PaddleRecJob, weights: Path, out: Path) -> None:
     folders.write_folder(out, {**writers, folders.RECIPE: continuation.write, folders.ABOUT: about.write})
 
 
-def _introduce(job: PaddleRecJob) -> None:
+def _introduce(job: PaddleRecJob, engine: Engine) -> Engine:
+    """Gives the engine that the job is to run on. Options that name a device or a back end outrank `use_gpu`."""
     for line in job.remarks():
         say(line)
+    if not job.wants_gpu or engine.device is not None or engine.backend not in (None, "torch"):
+        return engine
+    if obstacle := gpu_obstacle():
+        say(f"runner.use_gpu is True, but the job runs on the CPU: {obstacle}.")
+    return replace(engine, device="cpu" if obstacle else "cuda")
 
 
 def _check_destinations(folder: Path, epochs: int, resume: bool) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from oarlock.graph import Array, Value, Variable, ops
+from oarlock.graph import Array, Program, Value, Variable, ops
 from oarlock.optim.settings import expect_count, expect_positive, expect_range
 from oarlock.optim.step import Step, by_row, filled
 from oarlock.runtime import Executor, Scope
@@ -52,7 +52,9 @@ class Average(ABC):
         if last_used.name in scope:
             sums = self.advanced(sums, weight, by_row(last_used, weight), steps)
         mean = sum(sums[1:], sums[0]) / step.scalar(self.total_share(steps))
-        return Executor("reference", scope=scope).run(mean)
+        # Over views, so that tensors on a device stay there.
+        views = {name: scope.view(name) for name in Program({"mean": mean}).variables if name in scope}
+        return Executor("reference", scope=Scope.sharing(views)).run(mean)
 
 
 def _steps(step: Step) -> Variable:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from oarlock.backends import Resident
 from oarlock.errors import FeedError
-from oarlock.graph import Array, Program, Variable
+from oarlock.graph import Program, Variable
 from oarlock.graph.ops.indexing import Take
 from oarlock.graph.types import HALVES, converted
 from oarlock.passes.folding import fold_weights
@@ -14,9 +17,16 @@ from oarlock.runtime.feeds import conform
 from oarlock.runtime.scope import Scope
 
 
-def adapted(program: Program, scope: Scope, engine: Engine, *, frozen: bool) -> tuple[Program, dict[str, Array]]:
-    """Also gives the contents of all of `program`'s variables, in the types in which they are to be held."""
-    held = {name: scope.provide(variable) for name, variable in program.variables.items()}
+def adapted(
+    program: Program, scope: Scope, engine: Engine, *, frozen: bool, home: str | None = None
+) -> tuple[Program, dict[str, Any]]:
+    """Also gives the contents of all of `program`'s variables, in the types in which they are to be held.
+
+    They are arrays, except those that are already Residents of `home`.
+    """
+    for variable in program.variables.values():
+        scope.initialize(variable)
+    held = {name: scope.held(name) for name in program.variables}
     # A table that is only read stays as small as it was saved.
     halves = {
         table.name: held[table.name].dtype.name
@@ -28,8 +38,11 @@ def adapted(program: Program, scope: Scope, engine: Engine, *, frozen: bool) -> 
         halves |= half_table_types(program, engine.table_precision)
     state = {}
     for name, variable in program.variables.items():
-        array = held[name]
-        if array.dtype != halves.get(name, variable.dtype):
+        array: Any = held[name]
+        is_typed = array.dtype == halves.get(name, variable.dtype)
+        if isinstance(array, Resident) and (frozen or array.home != home or not is_typed):
+            array = array.fetch()
+        if not is_typed:
             array = converted(array, halves[name]) if name in halves else conform(name, array, variable)
         if not variable.type.admits(array.shape):
             raise FeedError(f"{name} wants {variable.type}, but the scope holds the shape {array.shape}")

@@ -19,6 +19,7 @@ class EngineOptions(TypedDict, total=False):
     backend: str | None
     threads: int | None
     device: str | None
+    device_memory: int | None
     precision: str | None
     table_precision: str | None
 
@@ -31,6 +32,8 @@ class Engine:
     """By default, the cores that this process may use."""
     device: str | None = None
     """`cpu` (the default), `cuda` or `cuda:N`."""
+    device_memory: int | None = None
+    """The megabytes of the GPU that state may fill before tables stay on the host. By default 60% of what is free."""
     precision: str | None = None
     """The type in which large products take their operands. By default float32."""
     table_precision: str | None = None
@@ -45,6 +48,8 @@ class Engine:
             raise OarlockError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
         if self.device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(self.device)):
             raise DeviceError(f"there is no device {self.device!r}; choose cpu, cuda, or one GPU of several, as cuda:1")
+        if self.device_memory is not None and self.device_memory < 0:
+            raise DeviceError(f"the device memory must be 0 MB or more, not {self.device_memory}")
         if self.on_gpu and self.backend not in (None, "torch"):
             raise DeviceError(f"the {self.backend} back end cannot run on a GPU; leave the back end out, or name torch")
 
@@ -61,7 +66,7 @@ class Engine:
         if self.on_gpu or self.backend == "torch":
             from oarlock.backends.torch import make_backend
 
-            return make_backend(str(self.device or "cpu"), self.threads)
+            return make_backend(str(self.device or "cpu"), self.threads, self.device_memory)
         if self.backend == "reference":
             from oarlock.backends.reference import ReferenceBackend
 

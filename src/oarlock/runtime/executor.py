@@ -11,6 +11,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from oarlock.backends import Overlapping, Pending, Run
 from oarlock.errors import FeedError
 from oarlock.graph import Array, Program, Ragged, Value, ops
 from oarlock.graph.node import rewrite, user_line
@@ -33,7 +34,8 @@ class Function:
 
     def __init__(self, program: Program, executor: Executor) -> None:
         self.program = program
-        self.compile_seconds = 0.0
+        self._compile_seconds = 0.0
+        self._overlapping: Overlapping | None = None
         self._engine, self._backend, self._scope = executor.engine, executor.backend, executor.scope
         self._timed = executor.timed
         self._clock, self._ticks = self._scope.clock, -1
@@ -44,20 +46,31 @@ class Function:
     def _compile(self) -> None:
         variables, scope = self.program.variables, self._scope
         started = time.perf_counter()
-        program, state = adapted(self.program, scope, self._engine, frozen=self._frozen)
+        program, state = adapted(self.program, scope, self._engine, frozen=self._frozen, home=self._backend.home)
         self._state_shapes: dict[Value, tuple[str, tuple[int, ...]]] = {
             variables[name]: (name, array.shape) for name, array in state.items()
         }
         placed = {name: state[name] for name in program.variables}
-        self._run = self._backend.compile(program, placed, timed=self._timed)
+        self._compile_seconds = self.compile_seconds
+        self._run: Run = self._backend.compile(program, placed, timed=self._timed)
+        self._overlapping = self._run if isinstance(self._run, Overlapping) else None
         self._call = self._run.__call__  # Quicker to call than the object.
         state |= placed
-        self.compile_seconds += time.perf_counter() - started
+        self._compile_seconds += time.perf_counter() - started
         for name, array in state.items():
             scope.move(name, array)
         self._version, self._writes = scope.version, scope.writes
         self._state = state
         self._bindings: dict[tuple[tuple[int, ...], ...], Bindings] = {}
+
+    @property
+    def compile_seconds(self) -> float:
+        return self._compile_seconds + (self._overlapping.late_compile_seconds if self._overlapping else 0)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether `start` may return before its step is done."""
+        return self._overlapping is not None
 
     def layer_seconds(self) -> dict[str, float]:
         """For an executor that is `timed`, the time of all calls so far by layer. Other work is under ""."""
@@ -72,12 +85,24 @@ class Function:
         elif self.program.updates:
             scope.note_write()
         if self._version != scope.version:
-            if any(name not in scope or scope.storage(name) is not array for name, array in self._state.items()):
+            if any(name not in scope or scope.held(name) is not array for name, array in self._state.items()):
                 self._compile()
             self._version = scope.version
         self._ticks = -1 if self.program.updates else ticks
 
     def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
+        arrays, sizes = self._prepared(feeds)
+        return self._call(arrays, sizes)
+
+    def start(self, feeds: Mapping[str, ArrayLike] | None = None) -> Pending:
+        """Starts a step, and gives a function that waits for its outputs. Steps run in the order of their starts."""
+        arrays, sizes = self._prepared(feeds)
+        if self._overlapping:
+            return self._overlapping.start(arrays, sizes)
+        outputs = self._call(arrays, sizes)
+        return lambda: outputs
+
+    def _prepared(self, feeds: Mapping[str, ArrayLike] | None) -> tuple[dict[str, Array], Bindings]:
         if self._ticks != self._clock.ticks:
             self._follow_scope()
         arrays, feeds = {}, feeds or {}
@@ -96,7 +121,7 @@ class Function:
                 self._bindings = {}
             fed = {value: (name, arrays[name].shape) for name, value, _ in self._inputs}
             sizes = self._bindings[shapes] = bind_sizes(self.program, {**self._state_shapes, **fed})
-        return self._call(arrays, sizes)
+        return arrays, sizes
 
 
 class Executor:

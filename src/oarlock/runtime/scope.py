@@ -8,9 +8,10 @@ from typing import Final
 import numpy as np
 from numpy.typing import ArrayLike
 
+from oarlock.backends import Resident
 from oarlock.errors import FeedError
 from oarlock.graph import Array, Variable
-from oarlock.graph.types import kind_of
+from oarlock.graph.types import FLOATS
 
 
 class Clock:
@@ -31,7 +32,7 @@ class Scope(MutableMapping[str, Array]):
     ) -> None:
         self.seed = seed
         self.parent = parent
-        self._arrays: dict[str, Array] = {}
+        self._arrays: dict[str, Array | Resident] = {}
         self._moves = self._writes = 0
         self.clock: Clock = Clock() if parent is None else parent.clock
         self.update(contents or {})  # type: ignore[arg-type]
@@ -61,15 +62,22 @@ class Scope(MutableMapping[str, Array]):
         return self._moves + (self.parent.version if self.parent is not None else 0)
 
     def view(self, name: str) -> Array:
-        """The tensor, read-only and without a copy. It may not be contiguous, and the next run may change it."""
-        view = self.storage(name).view()
+        """The tensor, read-only, and copied only from a device. It may not be contiguous, and a run may change it."""
+        held = self.held(name)
+        view = held.fetch() if isinstance(held, Resident) else held.view()
         view.flags.writeable = False
         return view
 
-    def storage(self, name: str) -> Array:
+    def held(self, name: str) -> Array | Resident:
         return self._owner(name)._arrays[name]
 
-    def move(self, name: str, array: Array) -> None:
+    def storage(self, name: str) -> Array:
+        """The tensor itself, to change in place. One that is on a device comes back from there, which is slow."""
+        if isinstance(held := self.held(name), Resident):
+            self.move(name, held := held.fetch())
+        return held
+
+    def move(self, name: str, array: Array | Resident) -> None:
         """Takes `array` itself as the tensor's storage, in the scope that has the name or else in this one."""
         owner = self._owner(name) if name in self else self
         if owner._arrays.get(name) is not array:
@@ -79,11 +87,15 @@ class Scope(MutableMapping[str, Array]):
 
     def provide(self, variable: Variable) -> Array:
         """The variable's storage, initialised if this is its first use."""
+        self.initialize(variable)
+        return self.storage(variable.name)
+
+    def initialize(self, variable: Variable) -> None:
+        """Unless the scope has it already."""
         if variable.name not in self:
             if variable.initializer is None or not all(isinstance(size, int) for size in variable.shape):
                 raise FeedError(f"the scope has no {variable.name} ({variable.type}); load it or set it first")
             self[variable.name] = variable.first_contents(self.seed)
-        return self.storage(variable.name)
 
     def _owner(self, name: str) -> Scope:
         if name in self._arrays:
@@ -93,16 +105,20 @@ class Scope(MutableMapping[str, Array]):
         return self.parent._owner(name)
 
     def __getitem__(self, name: str) -> Array:
-        return self.storage(name).copy()
+        held = self.held(name)
+        return held.fetch() if isinstance(held, Resident) else held.copy()
 
     def __setitem__(self, name: str, contents: ArrayLike) -> None:
         array, held = np.asarray(contents), self._arrays.get(name)
         self._writes += name in self
         self.clock.ticks += 1
         # Only floats may lose precision on the way.
-        casting: Final = "same_kind" if held is not None and kind_of(held) == "f" else "safe"
+        casting: Final = "same_kind" if held is not None and held.dtype.name in FLOATS else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):
-            held[...] = array
+            if isinstance(held, Resident):
+                held.store(array)
+            else:
+                held[...] = array
         else:
             self._arrays[name] = np.array(array, order="C")
             self._moves += 1

@@ -69,9 +69,16 @@ class Notice:
 class Events:
     def __init__(self) -> None:
         self._handlers: dict[type, list[Callable[[Any], object]]] = {}
+        self._awaited: set[type] = set()
 
-    def on(self, kind: type[Event], handler: Callable[[Event], object]) -> None:
+    def on(self, kind: type[Event], handler: Callable[[Event], object], *, late: bool = False) -> None:
         self._handlers.setdefault(kind, []).append(handler)
+        if not late:
+            self._awaited.add(kind)
+
+    def awaited(self, kind: type) -> bool:
+        """Whether a handler must hear of it before anything further is started."""
+        return kind in self._awaited
 
     def wanted(self, kind: type) -> bool:
         return kind in self._handlers

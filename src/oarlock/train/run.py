@@ -11,6 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NoReturn
 
+from oarlock.backends import Pending
 from oarlock.data import Resumable
 from oarlock.errors import DataError, FeedError, IdError, NonFiniteError
 from oarlock.graph import Array
@@ -36,6 +37,7 @@ from oarlock.train.stopping import BestEpoch
 
 FETCHED = "fetched/"
 """Starts the names of the step's outputs that go to its event."""
+_STEPS_AHEAD = 3  # Of the last whose outputs have been read, so that a GPU always has its next step.
 
 
 class Run:
@@ -67,6 +69,10 @@ class Run:
         self._epochs = epochs
         self._validation = validation
         self._interrupt = Interrupt()
+        self._fetched = [
+            (name.removeprefix(FETCHED), name) for name in subject.step.outputs if name.startswith(FETCHED)
+        ]
+        self._under_way: deque[tuple[Pending, int, Feed, int]] = deque()
         self._recent: deque[tuple[int, Mapping[str, Array]]] = deque()
         self._store = checkpoints and CheckpointStore(Path(checkpoints.folder), subject, events)
         restored = self._store.restore() if self._store and checkpoints and checkpoints.resume else None
@@ -113,44 +119,58 @@ class Run:
         """The rest of an epoch. This loop runs between steps of a tenth of a millisecond, so it only counts."""
         function, pace, cursor, interrupt = self._function, self._pace, self._cursor, self._interrupt
         count_rows, clock = row_counter(self._subject.step), time.perf_counter
-        announce, save_steps = self._events.wanted(StepEnded), self._save_steps
-        fetched = [(name.removeprefix(FETCHED), name) for name in function.program.outputs if name.startswith(FETCHED)]
+        under_way, save_steps = self._under_way, self._save_steps
+        ahead = _STEPS_AHEAD if function.overlaps and not self._events.awaited(StepEnded) else 0
         self._events.emit(EpochStarted(cursor.epoch, cursor.step))
         batch = None
         asked = clock()
         refresh_at = asked + REFRESH_SECONDS
-        for batch in stream:
-            pace.waited += clock() - asked
-            cursor.step += 1
-            cursor.batches += 1
-            try:
-                outputs = function(batch)
-            except (NonFiniteError, IdError, FeedError) as error:
-                self._fail(error, batch)
-            rows = count_rows(batch)
-            pace.rows += rows
-            if not self._recent:
-                self._first_step_ended(outputs)
-            self._recent.append((rows, outputs))
-            if announce:
-                values = {name: outputs[output] for name, output in fetched} if fetched else {}
-                self._events.emit(StepEnded(cursor.epoch, cursor.step, rows, float(outputs["loss"]), values))
-            asked = clock()
-            save_due = asked >= self._save_at or (save_steps and not cursor.step % save_steps)
-            if save_due or asked >= refresh_at or interrupt.requested:
-                cursor.fraction = fraction_done(self._batches, batch, cursor.batches)
-                if save_due or interrupt.requested:
-                    self._mark(batch)
-                    self._stop_if_interrupted()
-                    self._save()
-                if asked >= refresh_at:
-                    self._events.emit(self._progress())
-                    refresh_at = clock() + REFRESH_SECONDS
+        try:
+            for batch in stream:
+                pace.waited += clock() - asked
+                cursor.step += 1
+                cursor.batches += 1
+                try:
+                    under_way.append((function.start(batch), count_rows(batch), batch, cursor.step))
+                except (NonFiniteError, IdError, FeedError) as error:
+                    self._fail(error, batch, cursor.step)
+                self._end_steps(ahead)
                 asked = clock()
+                save_due = asked >= self._save_at or (save_steps and not cursor.step % save_steps)
+                if save_due or asked >= refresh_at or interrupt.requested:
+                    cursor.fraction = fraction_done(self._batches, batch, cursor.batches)
+                    if save_due or interrupt.requested:
+                        self._end_steps()
+                        self._mark(batch)
+                        self._stop_if_interrupted()
+                        self._save()
+                    if asked >= refresh_at:
+                        self._events.emit(self._progress())
+                        refresh_at = clock() + REFRESH_SECONDS
+                    asked = clock()
+        finally:
+            self._end_steps()  # If one of them failed, that came before whatever ended the loop.
         if batch is not None:
             self._mark(batch)
         elif not cursor.batches:
             raise DataError(f"epoch {cursor.epoch} found no batches: the data is empty, or an iterator was used up")
+
+    def _end_steps(self, leaving: int = 0) -> None:
+        """Waits for the steps that are under way, oldest first."""
+        while len(self._under_way) > leaving:
+            pending, rows, batch, step = self._under_way.popleft()
+            try:
+                outputs = pending()
+            except (NonFiniteError, IdError, FeedError) as error:
+                self._under_way.clear()  # They have failed with it, and changed nothing.
+                self._fail(error, batch, step)
+            self._pace.rows += rows
+            if not self._recent:
+                self._first_step_ended(outputs)
+            self._recent.append((rows, outputs))
+            if self._events.wanted(StepEnded):
+                values = {name: outputs[output] for name, output in self._fetched} if self._fetched else {}
+                self._events.emit(StepEnded(self._cursor.epoch, step, rows, float(outputs["loss"]), values))
 
     def _first_step_ended(self, outputs: Mapping[str, Array]) -> None:
         self._pace.first_step_at = time.time()
@@ -225,9 +245,9 @@ class Run:
             self._save()
             raise KeyboardInterrupt
 
-    def _fail(self, error: NonFiniteError | IdError | FeedError, batch: Feed) -> NoReturn:
+    def _fail(self, error: NonFiniteError | IdError | FeedError, batch: Feed, step: int) -> NoReturn:
         cursor = self._cursor
-        text = f"step {cursor.step:,} (epoch {cursor.epoch}, {origin(batch, cursor.batches)}): {error}"
+        text = f"step {step:,} (epoch {cursor.epoch}, {origin(batch, cursor.batches - cursor.step + step)}): {error}"
         if isinstance(error, NonFiniteError):
             text += ". Look for extreme values in those rows, or lower the learning rate"
             if self._store and self._store.latest:

@@ -105,7 +105,7 @@ def save(
 
 def model_writers(program: Program, scope: Scope, schema: Schema | None) -> folders.Writers:
     for variable in program.variables.values():
-        scope.provide(variable)
+        scope.initialize(variable)
     writers: folders.Writers = {
         folders.GRAPH: lambda path: path.write_text(to_json(program), encoding="utf-8"),
         folders.WEIGHTS: partial(write_tensors, scope, program.variables),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
+from oarlock.backends.torch.discovery import idle_gpu
 from oarlock.errors import NonFiniteError, OarlockError
 from oarlock.graph import Program, Value, ops
 from oarlock.graph.node import refuse
@@ -19,7 +20,7 @@ from oarlock.train.batches import Batches, check_source
 from oarlock.train.checkpoints import Checkpoints, Subject
 from oarlock.train.display import Display
 from oarlock.train.evaluation import evaluate
-from oarlock.train.events import Event, Events
+from oarlock.train.events import Event, Events, Notice
 from oarlock.train.measures import Measures
 from oarlock.train.objectives import Objective, Objectives
 from oarlock.train.report import Report
@@ -70,9 +71,12 @@ class Trainer:
         self._diverged = False
         self._about = About()
 
-    def on(self, kind: type[Event], handler: Callable[[Event], object]) -> None:
-        """Calls `handler` with each event of this kind, such as `ok.train.EpochEnded`."""
-        self._events.on(kind, handler)
+    def on(self, kind: type[Event], handler: Callable[[Event], object], *, late: bool = False) -> None:
+        """Calls `handler` with each event of this kind, such as `ok.train.EpochEnded`.
+
+        A `late` handler of StepEnded lets a GPU go on with the next steps, whose updates the scope may then show.
+        """
+        self._events.on(kind, handler, late=late)
 
     def fit(
         self,
@@ -114,6 +118,7 @@ class Trainer:
             self._diverged &= not run.resumed
             self._require_sound_weights()
             self._objectives.prune(self.scope)
+            self._mention_idle_gpu()
             try:
                 report = run.fit()
             except NonFiniteError:
@@ -147,6 +152,11 @@ class Trainer:
             self._averaged = Executor(scope=over, **self.executor.engine.options)
         self._averaged.scope.update(means)
         return self._averaged
+
+    def _mention_idle_gpu(self) -> None:
+        if self.progress and self.executor.engine.device is None and (name := idle_gpu()):
+            use = """install "oarlock[gpu]" and add --device cuda (in Python, device="cuda")"""
+            self._events.emit(Notice(f"Training on the CPU while the {name} is idle. To use it, {use}."))
 
     def _require_sound_weights(self) -> None:
         if self._diverged:

@@ -31,6 +31,8 @@ _OutputType: TypeAlias = tuple[int, str, tuple[int, ...], np.dtype[Any]]
 
 
 class CpuBackend:
+    home = None
+
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or default_threads()
         self.target = host_target()

@@ -22,7 +22,7 @@ _DEFAULT_SEED = 12345
 _USUAL_BATCH_SIZE = 512
 _DEFAULT_FOLDER = "model_output"
 _OPTIMIZER = "hyper_parameters.optimizer.class"
-_DEVICES = ("gpu", "xpu", "npu")
+_DEVICES = ("xpu", "npu")
 
 _RUNNER_KEYS = """
     train_data_dir train_reader_path train_batch_size epochs seed model_init_path model_save_path
@@ -47,6 +47,7 @@ class PaddleRecJob:
         settings.override(overrides, [*_FOLLOWED_KEYS, *_IDLE_KEYS, *model_keys])
         self._recipe = recognise(settings, model)
         self.task = self._recipe.build(settings)
+        self.wants_gpu = settings.flag("runner.use_gpu", False)
         self._model_keys = settings.asked()
 
     @staticmethod

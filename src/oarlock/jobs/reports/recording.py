@@ -23,7 +23,7 @@ class Recording:
         self._spans: list[tuple[int, float, int]] = []
         self._span_steps, self._last_step, self._total, self._steps = 1, 0, 0.0, 0
         trainer.on(EpochEnded, self.epochs.append)
-        trainer.on(StepEnded, self._note_step)
+        trainer.on(StepEnded, self._note_step, late=True)
 
     @property
     def losses(self) -> list[tuple[float, float]]:

@@ -30,7 +30,7 @@ class TensorBoard:
         self._closed = False
 
     def watch(self, trainer: Trainer) -> None:
-        trainer.on(StepEnded, self._note_step)
+        trainer.on(StepEnded, self._note_step, late=True)
         trainer.on(EpochEnded, self._note_epoch)
 
     def close(self) -> None:

@@ -99,5 +99,5 @@ def _trial(job: TableJob, data: Prepared, engine: Engine) -> tuple[float, int]:
     with closing(PieceBatches(data.training, recipe.batch_size, job.seed)) as batches, closing(iter(batches)) as stream:
         report = trainer.fit(list(islice(stream, _TRIAL_STEPS)))
         trainer.predictor()
-        best_epoch = sum(trainer.scope.view(name).nbytes for name in trainer.step_program.updates)
+        best_epoch = sum(trainer.scope.held(name).nbytes for name in trainer.step_program.updates)
         return recipe.rows / report.rows_per_second, memory_bytes() + best_epoch

@@ -1,0 +1,140 @@
+"""Finds convolutions and their two gradients among the contractions, and hands them to cuDNN with channels last."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oarlock.backends.torch.frame import Frame, fitted
+from oarlock.backends.torch.reductions import grouped, letters, ungrouped
+from oarlock.backends.torch.tasks import Task
+from oarlock.backends.torch.tensors import torch_dtype
+from oarlock.graph import Value
+from oarlock.graph.node import Node
+from oarlock.graph.ops.reductions import Einsum
+from oarlock.graph.ops.views import Concat, Slice
+from oarlock.graph.ops.windows import OverlapAdd, Windows
+from oarlock.graph.sizes import resolve, resolve_shape, upper_bound
+from oarlock.graph.types import FLOATS
+from oarlock.passes.simplify import uniform_value
+
+
+def claim_convolution(node: Node) -> Task | None:
+    if isinstance(op := node.op, Einsum):
+        for (mine, seen), (theirs, other) in _both_ways(op, node):
+            if isinstance(windows := seen.node.op, Windows) and suits_library(windows, seen.node.inputs[0], other):
+                source, padding = unpadded(windows, seen.node.inputs[0], 0)
+                for gives_weight, (weight, result) in enumerate([(theirs, op.result), (op.result, theirs)]):
+                    if (found := _Convolution(windows, padding, mine, weight, result)).is_one:
+                        return Task(found.to_weight if gives_weight else found.forward, [source, other])
+    elif isinstance(op, OverlapAdd) and isinstance(spread := node.inputs[0].node.op, Einsum):
+        windows = op.windows(node.inputs[0].type)
+        for (mine, g), (theirs, other) in _both_ways(spread, node.inputs[0].node):
+            found = _Convolution(windows, [0] * len(op.lengths), spread.result, theirs, mine)
+            if found.is_one and suits_library(windows, node.outputs[0], g, other):
+                return Task(found.to_input, [g, other])
+    return None
+
+
+def _both_ways(op: Einsum, node: Node) -> list[list[tuple[str, Value]]]:
+    operands = list(zip((op.left, op.right), node.inputs, strict=True))
+    return [operands, operands[::-1]]
+
+
+def suits_library(op: Windows, source: Value, *others: Value) -> bool:
+    """Floats, in up to three fixed axes of space, with no size that depends on data."""
+    fixed = (*op.counts, *op.taps, *source.shape[op.axis : op.axis + len(op.counts)])
+    return (
+        source.dtype in FLOATS
+        and len(op.counts) <= 3
+        and all(isinstance(size, int) and size > 0 for size in fixed)
+        and all(upper_bound(size) == size for x in (source, *others) for size in x.shape)
+    )
+
+
+def unpadded(op: Windows, x: Value, fill: float) -> tuple[Value, list[int]]:
+    """What `x` was padded or cut from, and the padding of both ends that gives the same windows over that."""
+    counts, taps = resolve_shape(op.counts, {}), resolve_shape(op.taps, {})
+    padding, open_ended = [0] * len(counts), [True] * len(counts)
+    while isinstance(step := x.node.op, Concat | Slice) and 0 <= (n := step.axis - op.axis) < len(counts):
+        pieces = x.node.inputs
+        kept = [place for place, piece in enumerate(pieces) if uniform_value(piece) != fill]
+        if len(kept) != 1 or not all(isinstance(piece.shape[step.axis], int) for piece in pieces):
+            break
+        if isinstance(step, Slice) and not ((step.start, step.step) == (0, 1) and open_ended[n]):
+            break
+        before = padding[n] + sum(resolve(piece.shape[step.axis], {}) for piece in pieces[: kept[0]])
+        spare = resolve(pieces[kept[0]].shape[step.axis], {}) + 2 * before - (taps[n] - 1) * op.dilations[n] - 1
+        if spare // op.strides[n] + 1 != counts[n]:
+            break
+        x, padding[n], open_ended[n] = pieces[kept[0]], before, open_ended[n] and kept[0] == len(pieces) - 1
+    return x, padding
+
+
+class _Convolution:
+    """The roles of the letters where `windows`, contracted with `weight`, gives `result`."""
+
+    def __init__(self, op: Windows, padding: Sequence[int], windows: str, weight: str, result: str) -> None:
+        rank = len(op.counts)
+        middle, end = op.axis + rank, op.axis + 2 * rank
+        self.space, self.taps, rest = windows[op.axis : middle], windows[middle:end], windows[: op.axis] + windows[end:]
+        self.is_one = not letters(self.space, weight) and not letters(self.taps, result)
+        self.source, self.weight, self.result = windows[:middle] + windows[end:], weight, result
+        self.batch, self.groups = letters(rest, lacking=weight), letters(rest, weight, result)
+        self.ins, self.outs = letters(rest, lacking=result), letters(weight, lacking=windows)
+        self.axes = {
+            "source": [self.batch, *self.space, self.groups + self.ins],
+            "weight": [self.groups + self.outs, *self.taps, self.ins],
+            "result": [self.batch, *self.space, self.groups + self.outs],
+        }
+        self.op, self.padding = op, padding
+
+    def forward(self, frame: Frame, op: Einsum, node: Node, x: Tensor, weight: Tensor) -> Tensor:
+        if not x.numel() or not weight.numel():
+            return _zeros(frame, node)
+        options = self._options(x, self.source, transposed=False)
+        y = torch.convolution(self._laid_out(x, "source"), self._laid_out(weight, "weight"), None, *options)
+        return self._restored(frame, node, y, "result")
+
+    def to_input(self, frame: Frame, op: OverlapAdd, node: Node, g: Tensor, weight: Tensor) -> Tensor:
+        if not g.numel() or not weight.numel():
+            return _zeros(frame, node)
+        options = self._options(g, self.result, transposed=True)
+        x = torch.convolution(self._laid_out(g, "result"), self._laid_out(weight, "weight"), None, *options)
+        for axis, length in enumerate(frame.shape(op.lengths), 2):
+            x = fitted(x, axis, length)
+        return self._restored(frame, node, x, "source")
+
+    def to_weight(self, frame: Frame, op: Einsum, node: Node, x: Tensor, g: Tensor) -> Tensor:
+        if not x.numel() or not g.numel():
+            return _zeros(frame, node)
+        options = self._options(x, self.source, transposed=False)
+        x, g = self._laid_out(x, "source"), self._laid_out(g, "result")
+        if x.dtype == torch.float16 and g.numel() // g.shape[1] > torch.finfo(x.dtype).max:
+            x, g = x.float(), g.float()  # cuDNN's result has its operands' type, which so many terms could overflow.
+        shape = (g.shape[1], *frame.shape(self.op.taps), x.shape[1] // options[-1])
+        like = x.new_empty(shape).movedim(-1, 1)
+        found = torch.ops.aten.convolution_backward(g, x, like, None, *options, [False, True, False])[1]
+        return self._restored(frame, node, found, "weight")
+
+    def _options(self, x: Tensor, term: str, *, transposed: bool) -> list[Any]:
+        groups = math.prod(x.shape[term.index(c)] for c in self.groups)
+        return [self.op.strides, self.padding, self.op.dilations, transposed, [0] * len(self.space), groups]
+
+    def _laid_out(self, x: Tensor, role: str) -> Tensor:
+        x = x.float() if x.is_cpu and x.element_size() == 2 else x
+        return grouped(x, getattr(self, role), self.axes[role]).contiguous().movedim(-1, 1)
+
+    def _restored(self, frame: Frame, node: Node, x: Tensor, role: str) -> Tensor:
+        (value,), term = node.outputs, getattr(self, role)
+        extents = dict(zip(term, frame.shape(value.shape), strict=True))
+        return ungrouped(x.movedim(1, -1), "".join(self.axes[role]), extents, term).to(torch_dtype(value.dtype))
+
+
+def _zeros(frame: Frame, node: Node) -> Tensor:
+    (value,) = node.outputs
+    return torch.zeros(frame.shape(value.shape), dtype=torch_dtype(value.dtype), device=frame.place)

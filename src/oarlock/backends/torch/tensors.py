@@ -1,0 +1,53 @@
+"""Between NumPy's arrays and PyTorch's tensors."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oarlock.backends import Resident
+from oarlock.graph import Array
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    return getattr(torch, name)
+
+
+def as_tensor(array: Array) -> Tensor:
+    """For reading only, since it may share the memory of a read-only array."""
+    plain = np.require(array, requirements=["C", "A"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        # By way of bytes, because PyTorch does not know NumPy's bfloat16.
+        octets = torch.from_numpy(plain.reshape(-1).view(np.uint8))
+    return from_bytes(octets, array.dtype.name, array.shape)
+
+
+def from_bytes(octets: Tensor, dtype: str, shape: tuple[int, ...]) -> Tensor:
+    if not octets.numel():
+        return octets.new_empty(shape, dtype=torch_dtype(dtype))
+    return octets.view(torch_dtype(dtype)).view(shape)
+
+
+def to_bytes(x: Tensor) -> Tensor:
+    # An axis of length 1 may have any stride, which a view as another type refuses.
+    return x.contiguous().as_strided((x.numel(),), (1,)).view(torch.uint8)
+
+
+class DeviceArray(Resident):
+    """A variable's one copy. Its address never changes, since captured steps have it built in."""
+
+    def __init__(self, array: Array, place: torch.device) -> None:
+        super().__init__(str(place), array.shape, array.dtype)
+        self.tensor = torch.empty(array.shape, dtype=torch_dtype(array.dtype.name), device=place)
+        self.store(array)
+
+    def fetch(self) -> Array:
+        array: Array = to_bytes(self.tensor).to("cpu", copy=True).numpy().view(self.dtype).reshape(self.shape)
+        return array
+
+    def store(self, array: Array) -> None:
+        self.tensor.copy_(as_tensor(np.asarray(array, self.dtype)))

@@ -3,6 +3,7 @@
     python benchmarks/serving.py [rate] [large] [swaps] [overload]
 
 The model is the zoo's DeepFM at its usual size, trained on the Criteo sample: 13 numbers and 26 categories a row.
+`--slots` takes PaddleRec's xDeepFM at its full size instead, with its starting weights and generated rows.
 """
 
 import argparse
@@ -22,6 +23,12 @@ from itertools import islice
 from pathlib import Path
 
 from common import SHARED, oarlock
+
+from oarlock.data import SlotReader
+from oarlock.data.synthetic import write_clicks
+from oarlock.jobs.paddlerec import PaddleRecJob
+from oarlock.runtime import Scope
+from oarlock.train.saved_model import save
 
 CRITEO = SHARED / "data" / "criteo"
 PARTS = ("rate", "large", "swaps", "overload")
@@ -92,9 +99,24 @@ def criteo_rows(count):
         return list(map(row, islice(lines, count)))
 
 
+def table_model(path):
+    data = ["--data", CRITEO / "train.tsv.gz", "--no-header", "--label", "c0", "-o", "training.epochs=1"]
+    oarlock("train", *data, "--model", "deepfm", "--out", path)
+    return criteo_rows(10_000)
+
+
+def slot_model(path):
+    task = PaddleRecJob(SHARED / "paddlerec" / "models" / "rank" / "xdeepfm" / "config_bigdata.yaml").task
+    save(path, task.outputs, Scope(), task.schema)
+    write_clicks(log := path.with_name("clicks"), 10_000, task.schema, seed=0)
+    (batch,) = SlotReader(log, task.schema, 10_000)
+    pairs = zip(batch["ids"].tolist(), batch["dense"].astype(float).round(6).tolist(), strict=True)
+    return [{"dense_feature": dense} | dict(zip(task.schema.id_slots, ids, strict=True)) for ids, dense in pairs]
+
+
 class Load:
-    def __init__(self, folder, seconds):
-        self.folder, self.seconds, self.rows = folder, seconds, criteo_rows(10_000)
+    def __init__(self, folder, seconds, rows):
+        self.folder, self.seconds, self.rows = folder, seconds, rows
         (folder / "wrk.lua").write_text(WRK_SCRIPT, encoding="utf-8")
         self.single = [{"rows": [row]} for row in self.rows]
 
@@ -126,7 +148,7 @@ def rate(load, model, options):
 
 
 def large(load, model, options):
-    user = dict(islice(load.rows[0].items(), 30))
+    user = dict(list(load.rows[0].items())[:-9])
     candidates = [{name: value for name, value in row.items() if name not in user} for row in load.rows[:1000]]
     with serving(model, *options) as url:
         for title, path, body in (
@@ -175,14 +197,13 @@ def statuses(url):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Some of {', '.join(PARTS)}; by default all.")
-    parser.add_argument("--model", type=Path, help="One that is trained on those columns already.")
+    parser.add_argument("--slots", action="store_true")
     parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--threads")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if not (saved := given.model):
-            data = ["--data", CRITEO / "train.tsv.gz", "--no-header", "--label", "c0", "-o", "training.epochs=1"]
-            oarlock("train", *data, "--model", "deepfm", "--out", saved := Path(scratch) / "model")
+        rows = (slot_model if given.slots else table_model)(saved := Path(scratch) / "model")
+        load = Load(Path(scratch), given.seconds, rows)
         for part in given.parts or PARTS:
             measure = dict(zip(PARTS, (rate, large, swaps, overload), strict=True))[part]
-            measure(Load(Path(scratch), given.seconds), saved, ["--threads", given.threads] if given.threads else [])
+            measure(load, saved, ["--threads", given.threads] if given.threads else [])

@@ -6,6 +6,9 @@ import pytest
 
 import oarlock as ok
 from oarlock.errors import ModelFileError
+from oarlock.jobs.engine import Engine
+from oarlock.jobs.tables import TableJob, train_table
+from oarlock.jobs.updating import update
 from oarlock.serve.versions import Versions
 from oarlock.train import folders
 from tests.serve.serving import ROW, clicks, predicted, scores, served, until
@@ -82,6 +85,21 @@ def test_a_plain_folder_is_the_version_before_those_that_are_added_to_it(tmp_pat
     assert (number(versions), versions.loads) == (0, 1)
     clicks(1).save(folders.next_version(tmp_path))
     assert number(versions) == 2
+
+
+def test_an_update_is_picked_up_with_its_new_keys(tmp_path):
+    def day(*cities):
+        return {"city": [*cities] * 40, "click": [0, 1] * 40}
+
+    options = {"engine": Engine("reference"), "progress": False}
+    train_table(TableJob(day("Oslo", "Lima"), "click", model="lr", epochs=1), tmp_path / "model", **options)
+    with served(tmp_path / "model", poll_seconds=0.01) as client:
+        rows = [{"city": "Rome"}, {"city": "Bern"}]
+        assert len(set(predicted(client, rows)["scores"])) == 1
+        update(tmp_path / "model", day("Oslo", "Rome"), **options)
+        until(lambda: client.get("/health").json()["version"].startswith("1-"))
+        rome, bern = found = predicted(client, rows)["scores"]
+    assert rome > bern and found == pytest.approx(scores(ok.load(tmp_path / "model", backend="reference"), rows))
 
 
 def test_a_folder_that_is_replaced_while_it_is_read_is_read_again(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import socket
 import sys
@@ -24,7 +25,7 @@ from oarlock.serve.front import Front, Traffic
 from oarlock.serve.limits import Limits
 from oarlock.serve.monitoring import Monitor
 from oarlock.serve.routes import routes
-from oarlock.serve.versions import Versions
+from oarlock.serve.versions import Versions, settle_memory
 from oarlock.train.display import say
 
 _HEAD_BYTES = 64 << 10
@@ -82,21 +83,18 @@ class Server:
 
     def run(self) -> None:
         """Until `stop`, or on the main thread Ctrl-C or SIGTERM. The requests in hand are answered first."""
-        stopped, interval = threading.Event(), sys.getswitchinterval()
+        stopped = threading.Event()
         watcher = threading.Thread(target=self.versions.watch, args=(stopped, self._poll_seconds), name="oarlock-watch")
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        if self._poll_seconds:
+        with ExitStack() as ending:
+            ending.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            ending.callback(gc.unfreeze)
+            settle_memory()
             watcher.start()
-        try:
+            for end in (watcher.join, self._batcher.close, self._socket.close, stopped.set):
+                ending.callback(end)
             self._tell(f"Serving at {self.url}. Try it at {self.url}/docs, and stop it with Ctrl-C.")
             self._uvicorn.run([self._socket])
-        finally:
-            stopped.set()
-            self._socket.close()
-            self._batcher.close()
-            if self._poll_seconds:
-                watcher.join()
-            sys.setswitchinterval(interval)
         self._tell("Stopped.")
 
     def stop(self) -> None:

@@ -14,6 +14,7 @@ from oarlock.errors import ModelFileError, OarlockError
 from oarlock.serve.scorer import Scorer
 from oarlock.train import SavedModel, folders
 
+_READINGS = 3
 _RETRY_SECONDS = 60
 """A version can also fail for a while only: memory is short, or another program holds a file."""
 
@@ -41,10 +42,12 @@ class Versions:
         self.refresh()
 
     def watch(self, stop: threading.Event, seconds: float) -> None:
-        collected = self.loads
-        while not stop.wait(seconds):
-            if collected != (collected := self.loads):
-                gc.collect()  # The version before has finished its last batch, and may hold large tables.
+        """Looks for a new version every `seconds`, or never if that is 0."""
+        settled = self.loads
+        while not stop.wait(seconds or None):
+            if settled != self.loads:  # By now the version before has finished its last batch.
+                settled = self.loads
+                settle_memory()
             self.refresh()
 
     def refresh(self) -> None:
@@ -55,7 +58,7 @@ class Versions:
                 break
             fault = self.faults.get(number)
             if fault is None or fault.stamp != stamp or time.monotonic() > fault.retry_at:
-                fault = self._switch(path, number, stamp)
+                fault = self._switch(path, number)
             if fault is None:
                 break
             faults[number] = fault
@@ -69,22 +72,36 @@ class Versions:
                 self._tell(f"Not using version {number}: {fault.message}. Serving {self.current.version}.")
         self.faults = faults
 
-    def _switch(self, path: Path, number: int, stamp: Stamp) -> Fault | None:
-        try:
-            model = self._load(path)
-            version = f"{number}-{checksum(folders.locate(path) / folders.MANIFEST)[:8]}"
-            if _stamp(path) != stamp:  # The files that were read may be of two versions.
-                return self._switch(path, number, _stamp(path))
-            scorer = Scorer(model, version, self._absent_is_missing)
-        except Exception as error:  # Nothing in a folder may stop the version that is serving.
-            message = str(error) if isinstance(error, OarlockError) else f"{type(error).__name__}: {error}"
-            placed = message if str(self._model) in message else f"{path}: {message}"
-            return Fault(placed, stamp, time.monotonic() + _RETRY_SECONDS)
+    def _switch(self, path: Path, number: int) -> Fault | None:
+        for _ in range(_READINGS):
+            stamp = _stamp(path)
+            try:
+                model = self._load(path)
+                version = f"{number}-{checksum(folders.locate(path) / folders.MANIFEST)[:8]}"
+                if _stamp(path) != stamp:  # The files that were read may be of two versions.
+                    raise ModelFileError(f"{path}: it is still being written")
+                scorer = Scorer(model, version, self._absent_is_missing)
+                break
+            except Exception as error:  # Nothing in a folder may stop the version that is serving.
+                message = str(error) if isinstance(error, OarlockError) else f"{type(error).__name__}: {error}"
+                placed = message if str(self._model) in message else f"{path}: {message}"
+                fault = Fault(placed, stamp, time.monotonic() + _RETRY_SECONDS)
+                if _stamp(path) == stamp:
+                    return fault
+        else:
+            return fault
         self.current, self._serving = scorer, (number, stamp)
         self.loads += 1
         alone = "" if scorer.joins else " It scores each request by itself, since its rows may affect each other."
         self._tell(f"Loaded version {version} from {path}.{alone}")
         return None
+
+
+def settle_memory() -> None:
+    """Frees earlier versions. What is left is hidden from the collector, whose walks would stall requests."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 def _stamp(path: Path) -> Stamp:

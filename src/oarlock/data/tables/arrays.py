@@ -9,6 +9,7 @@ from oarlock.data.tables.chunk import Chunk
 from oarlock.errors import DataError
 
 NO_TEXT = pa.scalar(None, pa.string())
+_EMPTY = pa.scalar("")
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -17,7 +18,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 def flags(array: pa.Array) -> NDArray[np.bool_]:
     """A Boolean array, in which null is false."""
-    return np.asarray(array.fill_null(False).to_numpy(zero_copy_only=False))
+    return np.asarray((array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False))
 
 
 def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -27,7 +28,7 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
 def trimmed(text: pa.Array) -> pa.Array:
     """Without the spaces around each value. Empty text is null."""
     text = pc.utf8_trim_whitespace(text)
-    empty = pc.equal(text, "")
+    empty = pc.equal(text, _EMPTY)
     return pc.if_else(empty, NO_TEXT, text) if empty.true_count else text
 
 

@@ -44,7 +44,7 @@ def _canonical(text: pa.Array) -> pa.Array:
     if none_empty and contents.isascii() and not any(byte in contents for byte in _SUSPECT_BYTES):
         return text
     text = trimmed(text)
-    if not contents.isascii():
+    if not (contents.isascii() or unicodedata.is_normalized("NFC", contents.decode(errors="replace"))):
         text = _composed(text)
     if b".0" in contents:
         text = pc.replace_substring_regex(text, r"^(-?[1-9][0-9]*|0)\.0+$", r"\1")

@@ -17,7 +17,7 @@ from oarlock.data import SlotSchema
 from oarlock.features import Fields, IdField, Layout, ListField
 from oarlock.models import RETRIEVERS, ZOO, slot_layout
 
-BEHAVIOUR = "din", "bst"
+BEHAVIOUR = "din", "dien", "bst"
 MULTITASK = "shared_bottom", "mmoe", "ple", "esmm"
 HISTORY, USERS, ITEMS = 20, 22_363, 12_101
 
@@ -69,7 +69,8 @@ def program_and_batches(name, size, click_batches):
         loss = RETRIEVERS[name](Fields(layout)).losses.mean()
     else:
         labels = ok.input("labels", ("batch", batches[0]["labels"].shape[1]))
-        loss = ok.nn.binary_cross_entropy_with_logits(ZOO[name](Fields(layout), labels.shape[1]), labels).mean()
+        logits = ZOO[name](fields := Fields(layout), labels.shape[1])
+        loss = sum(map(ok.mean, fields.losses), ok.nn.binary_cross_entropy_with_logits(logits, labels).mean())
     return ok.Program({"loss": loss}, ok.optim.Adam().updates(loss)), loss, layout, batches
 
 
@@ -90,6 +91,9 @@ def steps(name, size, click_batches):
     def log_loss(w, x):
         if name == "esmm":
             return functional.binary_cross_entropy(peers.funnel(w, x), x.batch["labels"])
+        if name == "dien":
+            logits, auxiliary = peers.dien_and_auxiliary(w, x)
+            return functional.binary_cross_entropy_with_logits(logits, x.batch["labels"]) + auxiliary.mean()
         return functional.binary_cross_entropy_with_logits(peers.MODELS[name](w, x), x.batch["labels"])
 
     losses = {
@@ -182,6 +186,7 @@ def scores(names):
 
 JOBS = {
     "din": ("rank/din", "train_data", "train_data"),
+    "dien": ("rank/dien", "train_data", "train_data"),
     "bst": ("rank/bst", "train_data", "train_data"),
     "shared_bottom": ("multitask/share_bottom", "train", "test"),
     **{name: (f"multitask/{name}", "train", "test") for name in ("mmoe", "ple", "esmm")},

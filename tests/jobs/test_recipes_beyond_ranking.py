@@ -9,6 +9,8 @@ from torch.nn import functional
 
 import oarlock as ok
 from oarlock.errors import JobError
+from oarlock.graph import ops
+from oarlock.graph.ops.markers import in_mode
 from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.running import evaluate_job, train_job
@@ -21,6 +23,7 @@ from tests.nn.oracle import assert_matches_torch
 _CENSUS = ["auc_income", "auc_marital"]
 JOBS = {
     "rank/din": ("item_emb_size=3 cat_emb_size=2", ["auc", "logloss"]),
+    "rank/dien": ("item_emb_size=3 cat_emb_size=2", ["auc", "logloss"]),
     "rank/bst": (
         "item_emb_size=2 cat_emb_size=1 position_emb_size=1 d_model=4 n_head=2 d_key=2 d_value=2 "
         "d_inner_hid=5 fc_sizes=[6]",
@@ -71,7 +74,27 @@ def din(t):
     for steps, query in zip(each_history(t, "item_history", "category_history"), queries, strict=True):
         weights = peers.activation_unit(t, "attention", steps, query.expand_as(steps))[:, 0]
         interests.append((weights / len(query) ** 0.5).softmax(0) @ steps)
-    x = torch.cat([affine(t, "interest", torch.stack(interests)), looked_up(t, kinds, kinds)], 1)
+    return interest_loss(t, affine(t, "interest", torch.stack(interests)))
+
+
+def dien(t):
+    """Each history's negatives are the steps of the batch in reverse, as the test draws them."""
+    kinds, lists, interests, auxiliary = ("item", "category"), ("item_history", "category_history"), [], 0
+    padded = (name for name in t if name.endswith(("item.weight", "category.weight", "history.weight")))
+    t = t | {name: functional.pad(t[name][1:], (0, 0, 1, 0)) for name in padded if name != "bias_of_item.weight"}
+    queries = looked_up(t, [f"attention_{kind}" for kind in kinds], kinds)
+    drawn = looked_up(t, [f"negative_{name}" for name in lists], [f"{name}.rows" for name in lists]).flip(0)
+    negatives = drawn.split(t["item_history.offsets"].diff().tolist())
+    for steps, query, others in zip(each_history(t, *lists), queries, negatives, strict=True):
+        weights = peers.activation_unit(t, "attention", steps, query.expand_as(steps)) / len(query) ** 0.5
+        interests.append(peers.gru(t, ["evolution.cell_0"], (weights.softmax(0) * steps)[None])[0, -1])
+        states = peers.gru(t, ["extractor.cell_0", "extractor.cell_1"], steps[None])
+        auxiliary += peers.next_item_losses(states, steps[None], others[None]).sum()
+    return interest_loss(t, torch.stack(interests)) + auxiliary / len(queries)
+
+
+def interest_loss(t, interests):
+    x = torch.cat([interests, looked_up(t, *[("item", "category")] * 2)], 1)
     for place, layer in enumerate(numbered(t, "deep.linear")):
         x = affine(t, layer, x.sigmoid() if place else x)
     return functional.binary_cross_entropy_with_logits(
@@ -109,6 +132,7 @@ def esmm(t):
 
 PEERS = {
     "rank/din": din,
+    "rank/dien": dien,
     "rank/bst": bst,
     "multitask/share_bottom": census(lambda t, x: affine(t, "bottom", x).relu()),
     "multitask/mmoe": census(peers.gated),
@@ -118,13 +142,19 @@ PEERS = {
 
 
 @pytest.mark.parametrize("folder", PEERS)
-def test_losses_and_gradients_match_pytorch(load, folder):
+def test_losses_and_gradients_match_pytorch(load, folder, monkeypatch):
+    if folder == "rank/dien":
+        monkeypatch.setattr(ops, "random_bits", lambda shape: -1 - ok.arange(*shape))
     job = load(folder, "runner.train_batch_size=7")
     batch = {name: np.array(array) for name, array in next(iter(job.reader("train"))).items()}
     if "dense" in batch:
         batch["dense"] = np.log1p(batch["dense"]) / 10
     batch |= {name: batch[name].astype(int) for name in batch.keys() & {"label", "labels"}}
-    assert_matches_torch("reference", without_idle_biases(job.task.loss), PEERS[folder], batch, 1e-3, spread=0.3)
+    loss = job.task.loss
+    if folder == "rank/dien":
+        (loss,) = in_mode([loss], training=True)
+        batch["category_history.rows"][1] = batch["item"][0] = 0
+    assert_matches_torch("reference", without_idle_biases(loss), PEERS[folder], batch, 1e-3, spread=0.3)
 
 
 def test_mind_finds_items_as_pytorch_does(load):

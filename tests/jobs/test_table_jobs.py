@@ -50,6 +50,17 @@ def test_weights_move_the_optimum():
     assert train_table(job, **REFERENCE).model.score({"x": ["a"]})["score"] == pytest.approx(0.75, abs=0.02)
 
 
+def test_a_models_own_loss_is_trained_on():
+    def model(fields, outputs):
+        logits = ok.models.ZOO["lr"](fields, outputs)
+        fields.add_loss(2 * nn.softplus(-logits[:, 0]))  # As if each row came twice more, with the label 1.
+        return logits
+
+    data = {"x": ["a"] * 400, "y": [0, 1] * 200}
+    job = TableJob(data, "y", model=model, validation=0, learning_rate=0.02, epochs=20, average=0.95)
+    assert train_table(job, **REFERENCE).model.score({"x": ["a"]})["score"] == pytest.approx(5 / 6, abs=0.02)
+
+
 def test_the_best_epoch_is_kept():
     job = TableJob(
         visits(300),

@@ -9,6 +9,7 @@ from oarlock import nn
 from oarlock.errors import GraphError, OarlockError
 from oarlock.features import Fields, IdField, Layout, ListField, NumberField
 from oarlock.graph.node import rewrite
+from oarlock.graph.ops.markers import in_mode
 from oarlock.models import RETRIEVERS, ZOO
 from tests.models import torch_beyond_ranking as peers
 from tests.models.test_zoo import rows
@@ -23,6 +24,7 @@ FEATURED = Layout((*IDS[:2], replace(IDS[2], side="item")), MIXED.numbers, LISTS
 _TASKS = {"width": 3, "tower": (4,)}
 SIZES = {
     "din": {"width": 3, "attention": (5, 4), "deep": (6, 4)},
+    "dien": {"width": 3, "deep": (6, 4)},
     "bst": {"width": 4, "deep": (6,), "length": 2, "blocks": 2},  # Shorter than the longest history.
     "shared_bottom": _TASKS | {"bottom": (6, 5)},
     "mmoe": _TASKS | {"expert": (6, 5)},
@@ -78,6 +80,20 @@ def test_din_without_a_softmax_is_the_papers():
     assert_matches_torch(
         "reference", logits, lambda t: peers.din(t, peers.Inputs(t, MIXED), False), rows(MIXED, 9), 3e-4
     )
+
+
+def test_diens_auxiliary_loss_matches_pytorch(backend, monkeypatch):
+    monkeypatch.setattr(nn, "uniform_ids", lambda count, shape: ok.input("drawn", shape, "int64"))
+    logits = ZOO["dien"](fields := Fields(MIXED), auxiliary=0.5, **SIZES["dien"])
+    (losses,), batch = fields.losses, rows(MIXED, 19)
+    assert not ok.Executor(backend).run([losses, logits], batch)[0].any(), "it counts in training only"
+    batch["drawn"] = np.random.default_rng(0).integers(30, size=len(batch["seen.rows"]))
+
+    def peer(t):
+        logits, auxiliary = peers.dien_and_auxiliary(t, peers.Inputs(t, MIXED), t["drawn"])
+        return logits[:, 0] + 0.5 * auxiliary
+
+    assert_matches_torch(backend, in_mode([logits[:, 0] + losses], training=True)[0], peer, batch, 3e-4)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +203,7 @@ def test_tables_take_sparse_steps(name):
     ("build", "message"),
     [
         (lambda: ZOO["din"](Fields(Layout(IDS))), "din wants a behaviour sequence"),
+        (lambda: ZOO["dien"](Fields(MIXED), auxiliary=-1), "as auxiliary a number"),
         (lambda: ZOO["ncf"](Fields(MIXED)), r"leave out the numbers \(age\)"),
         (lambda: ZOO["ncf"](Fields(KEYS), factors=0, width=0), "ncf wants factors"),
         (lambda: ZOO["mmoe"](Fields(MIXED), experts=0), "a whole number of at least 1"),

@@ -75,10 +75,51 @@ def din(w, x, softmax=True):
     if softmax:
         padded = weights.new_full(x.present.shape, -1e30).masked_scatter(x.present, weights)
         weights = padded.softmax(1).masked_select(x.present)[:, None]
-    h = joined(torch.zeros_like(candidates).index_add(0, x.owners, weights * steps), *x.others(w))
+    return prelu_head(w, x, torch.zeros_like(candidates).index_add(0, x.owners, weights * steps))
+
+
+def prelu_head(w, x, interest):
+    h = joined(interest, *x.others(w))
     for place, layer in enumerate(numbered(w, "deep.linear")):
         h = functional.prelu(affine(w, layer, h), w[f"deep.prelu_{place}.weight"])
     return affine(w, "head", h)
+
+
+def gru(w, cells, steps):
+    """PyTorch's own GRU over (batch, steps, width). Of its second bias, only the candidate's part is not redundant."""
+    weights = []
+    for cell in cells:
+        width = len(last := w[f"{cell}.hidden_bias"])
+        matrices = w[f"{cell}.input_weight"].T, w[f"{cell}.hidden_weight"].T
+        weights += [*matrices, w[f"{cell}.bias"], functional.pad(last, (2 * width, 0))]
+    first = steps.new_zeros(len(cells), len(steps), width)
+    return torch.gru(steps, first, weights, True, len(cells), 0.0, True, False, True)[0]
+
+
+def next_item_losses(states, steps, negatives):
+    """Of (batch, steps, width), for each step but the first."""
+    chosen, other = ((states[:, :-1] * each[:, 1:]).sum(2) for each in (steps, negatives))
+    return -functional.logsigmoid(chosen) - functional.logsigmoid(-other)
+
+
+def dien_and_auxiliary(w, x, drawn=None):
+    steps, candidates = x.look_up(w, x.padded), x.look_up(w, x.candidates)
+    interests = gru(w, ["extractor_0.cell_0"], steps)
+    scores = (interests @ (candidates @ w["attention_0.weight"])[..., None])[..., 0]
+    attention = scores.masked_fill(~x.present, -1e30).softmax(1) * x.present
+    cell, h = "evolution_0.cell", torch.zeros_like(candidates)
+    given = interests @ w[f"{cell}.input_weight"] + w[f"{cell}.bias"]
+    for from_input, a in zip(given.unbind(1), attention.unbind(1), strict=True):
+        (xr, xz, xn), (hr, hz, hn) = from_input.chunk(3, 1), (h @ w[f"{cell}.hidden_weight"]).chunk(3, 1)
+        update = a[:, None] * (-xz - hz).sigmoid()  # The paper's gate weighs the candidate, and PyTorch's the state.
+        h = (1 - update) * h + update * (xn + (xr + hr).sigmoid() * (hn + w[f"{cell}.hidden_bias"])).tanh()
+    drawn = torch.randint(x.history.rows, x.steps.shape) if drawn is None else drawn
+    negatives = x.look_up(w, x.padded.masked_scatter(x.present, x.history.first_row + drawn))
+    return prelu_head(w, x, h), (next_item_losses(interests, steps, negatives) * x.present[:, 1:]).sum(1)
+
+
+def dien(w, x):
+    return dien_and_auxiliary(w, x)[0]
 
 
 def leaky_mlp(w, name, x):
@@ -262,4 +303,4 @@ def mind(w, x, start, counts=None, drawn=None):
     return softmax_losses(x, queries, items, partial(x.look_up, w), counts, drawn)
 
 
-MODELS = {model.__name__: model for model in (din, bst, shared_bottom, mmoe, ple, esmm, ncf)}
+MODELS = {model.__name__: model for model in (din, dien, bst, shared_bottom, mmoe, ple, esmm, ncf)}

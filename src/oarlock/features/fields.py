@@ -23,6 +23,7 @@ class Fields:
         self.numbers = ops.input("dense", ("batch", len(layout.numbers)))
         self.lists: dict[str, Ragged] = {field.name: ragged_input(field.name, (), "int64") for field in layout.lists}
         self.tables: dict[str, nn.Embedding] = {}
+        self.losses: list[Value] = []
         self._table_init = table_init or nn.init.normal(0.01)
         self._padding_id = padding_id
 
@@ -34,6 +35,12 @@ class Fields:
                 rows, width, padding_id=self._padding_id, weight_init=self._table_init, name=name
             )
         return self.tables[name]
+
+    def add_loss(self, losses: Value) -> None:
+        """Notes in `losses` a loss of the model's own for each row, which counts in training only."""
+        if losses.shape != self.ids.shape[:1]:
+            refuse(f"add_loss: wants one loss for each row, got {losses.type}")
+        self.losses.append(ops.by_mode(losses, ops.zeros_like(losses)))
 
     def looked_up(self, width: int, name: str = "id_vectors") -> list[Value]:
         """Pieces of shape (batch, fields, width): the id fields' rows, and then the mean of each list's."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from oarlock.graph import Value
 from oarlock.models.behaviour.bst import bst
+from oarlock.models.behaviour.dien import dien
 from oarlock.models.behaviour.din import din
 from oarlock.models.multitask.esmm import esmm
 from oarlock.models.multitask.mmoe import mmoe
@@ -50,6 +51,7 @@ ZOO: dict[str, Callable[..., Value]] = {
     "fibinet": fibinet,
     "finalmlp": finalmlp,
     "din": din,
+    "dien": dien,
     "bst": bst,
     "shared_bottom": shared_bottom,
     "mmoe": mmoe,

@@ -36,7 +36,7 @@ from oarlock.nn.dense import MLP, Embedding, Linear
 from oarlock.nn.detection import Detections, decode_boxes, detect, encode_boxes, multibox_loss, prior_boxes
 from oarlock.nn.experts import GatedExperts, ParallelMLP
 from oarlock.nn.field_attention import FieldAttention
-from oarlock.nn.histories import InterestCapsules, TargetAttention, label_aware_attention
+from oarlock.nn.histories import AUGRU, InterestCapsules, TargetAttention, label_aware_attention, next_step_loss
 from oarlock.nn.interactions import CIN, factorization_machine
 from oarlock.nn.lambda_rank import lambda_rank_loss
 from oarlock.nn.layer import Layer, Sequential
@@ -72,6 +72,7 @@ from oarlock.nn.sparse import EmbeddingBag, SelectiveLinear, SparseLinear
 from oarlock.nn.transformer import TransformerBlock
 
 __all__ = [
+    "AUGRU",
     "CIN",
     "CRF",
     "GRU",
@@ -172,6 +173,7 @@ __all__ = [
     "modified_huber_loss",
     "multibox_loss",
     "multiplex",
+    "next_step_loss",
     "nms",
     "normalize",
     "pairwise_dots",

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from oarlock.graph import Initializer, Ragged, Value, Variable, ops
+from oarlock.graph import Initializer, Ragged, Value, Variable, ops, ragged_scan
 from oarlock.graph.node import refuse
 from oarlock.nn import init
-from oarlock.nn.activations import sigmoid, softmax
+from oarlock.nn.activations import sigmoid, softmax, softplus
 from oarlock.nn.checks import expect_count
 from oarlock.nn.dense import MLP
 from oarlock.nn.layer import Layer
+from oarlock.nn.recurrent import GRUCell
 
 
 class TargetAttention(Layer):
@@ -39,6 +40,10 @@ class TargetAttention(Layer):
             )
 
     def forward(self, history: Ragged, candidate: Value) -> Value:
+        return history.with_rows(self.weights(history, candidate)[:, None] * history.rows).sum()
+
+    def weights(self, history: Ragged, candidate: Value) -> Value:
+        """One for each step."""
         steps, width = history.rows, self.fixed_size(candidate, -1)
         if candidate.ndim != 2 or steps.shape[1:] != (width,):
             refuse(f"{self.name}: wants steps and candidates of one width, got {steps.type}, {candidate.type}")
@@ -54,7 +59,43 @@ class TargetAttention(Layer):
         weights = self.rest(self.activation(hidden))[:, 0]
         if self.softmax_scale is not None:
             weights = history.with_rows(weights * self.softmax_scale).softmax().rows
-        return history.with_rows(weights[:, None] * steps).sum()
+        return weights
+
+
+class AUGRU(Layer):
+    """The last state of a GRU whose update gate is scaled by a weight for each step (Zhou et al., 2019).
+
+    A step of weight 0 leaves the state as it is, and one of weight 1 is a plain GRU's. An empty history gives zeros.
+    """
+
+    def __init__(self, width: int, *, name: str | None = None) -> None:
+        super().__init__(name)
+        with self.namespace():
+            self.cell = GRUCell(width, name="cell")
+
+    def forward(self, history: Ragged, weights: Value) -> Value:
+        if not isinstance(history, Ragged) or weights.shape != history.owners.shape:
+            refuse(f"{self.name}: wants a ragged value and one weight for each of its steps, got {weights.type}")
+
+        def step(h: Value, item: list[Value]) -> tuple[Value, None]:
+            x, weight = item
+            return h + weight[:, None] * (self.cell(x, [h])[0] - h), None
+
+        (first,) = self.cell.zeros(history.count, history.rows.dtype)
+        last: Value = ragged_scan(step, first, [history, history.with_rows(weights)])[0]
+        return last
+
+
+def next_step_loss(states: Ragged, steps: Value, negatives: Value) -> Value:
+    """Each history's sum of log losses for telling a step's vector from a negative, by the state before that step.
+
+    The logits are products with the state. `steps` and `negatives` have a row for each of `states`.
+    """
+    if not isinstance(states, Ragged) or states.rows.ndim != 2 or {steps.type, negatives.type} != {states.rows.type}:
+        refuse(f"next_step_loss: wants ragged states, and rows of their type, got {steps.type}, {negatives.type}")
+    before = states.shifted(1).rows
+    losses = softplus(-(before * steps).sum(1)) + softplus((before * negatives).sum(1))
+    return states.with_rows(ops.where(states.is_first, 0, losses)).sum()
 
 
 class InterestCapsules(Layer):

@@ -1,9 +1,9 @@
-"""PaddleRec's DIN and BST. Both join an item's and its category's vectors, and have other tables for the candidate."""
+"""PaddleRec's DIN, DIEN and BST. All join an item's and its category's vectors, and give the candidate its own."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from oarlock import nn, optim
 from oarlock.data import Batch, line_formats
 from oarlock.errors import JobError
 from oarlock.graph import Array, Initializer, Ragged, Value, ops, ragged_input
+from oarlock.graph.ops.sources import size_value
 from oarlock.graph.ragged import OFFSETS
 from oarlock.jobs.clicks import click_metrics
 from oarlock.jobs.paddlerec.lines import line_reading
@@ -21,42 +22,81 @@ from oarlock.models import ClickModel
 from oarlock.nn import init
 from oarlock.train.batches import Batches
 
-_ZERO = init.constant(0)
+Shapes = Mapping[str, tuple[int, int]]
+"""The rows and the width of each table, by the name of its ids."""
+
+_ZERO, _USUAL = init.constant(0), init.xavier_uniform()
 
 
 def _table_shape(settings: Settings, kind: str) -> tuple[int, int]:
     return settings.whole(f"hyper_parameters.{kind}_count"), settings.whole(f"hyper_parameters.{kind}_emb_size")
 
 
-def _candidates(shapes: Mapping[str, tuple[int, int]], start: Initializer, prefix: str = "") -> Value:
-    tables = {name: nn.Embedding(*shape, weight_init=start, name=prefix + name) for name, shape in shapes.items()}
-    return ops.concat([table(ops.input(name, ("batch",), "int64")) for name, table in tables.items()], 1)
+def _looked_up(shapes: Shapes, ids: Iterable[Value], start: Initializer, prefix: str, padding_id: int | None) -> Value:
+    tables = (
+        nn.Embedding(*shape, padding_id=padding_id, weight_init=start, name=prefix + name)
+        for name, shape in shapes.items()
+    )
+    return ops.concat([table(each) for table, each in zip(tables, ids, strict=True)], 1)
 
 
-def _history(shapes: Mapping[str, tuple[int, int]], start: Initializer) -> Ragged:
+def _candidates(shapes: Shapes, start: Initializer, prefix: str = "", padding_id: int | None = None) -> Value:
+    return _looked_up(shapes, (ops.input(name, ("batch",), "int64") for name in shapes), start, prefix, padding_id)
+
+
+def _history_ids(shapes: Shapes) -> list[Ragged]:
     first, *others = shapes
-    ids = {first: ragged_input(first, (), "int64")}
-    ids |= {name: ragged_input(name, (), "int64", like=ids[first]) for name in others}
-    vectors = [nn.Embedding(*shape, weight_init=start, name=name)(ids[name].rows) for name, shape in shapes.items()]
-    return ids[first].with_rows(ops.concat(vectors, 1))
+    ids = ragged_input(first, (), "int64")
+    return [ids, *(ragged_input(name, (), "int64", like=ids) for name in others)]
+
+
+def _history(shapes: Shapes, start: Initializer, padding_id: int | None = None) -> Ragged:
+    ids = _history_ids(shapes)
+    return ids[0].with_rows(_looked_up(shapes, (each.rows for each in ids), start, "", padding_id))
+
+
+def _item_shapes(settings: Settings, ending: str = "") -> Shapes:
+    return {f"item{ending}": _table_shape(settings, "item"), f"category{ending}": _table_shape(settings, "cat")}
 
 
 def _din(settings: Settings) -> Task:
-    shapes = {"item": _table_shape(settings, "item"), "category": _table_shape(settings, "cat")}
-    width, usual = sum(shape[1] for shape in shapes.values()), init.xavier_uniform()
-    history = _history({f"{name}_history": shape for name, shape in shapes.items()}, usual)
+    shapes, history = _item_shapes(settings), _history(_item_shapes(settings, "_history"), _USUAL)
+    width = sum(shape[1] for shape in shapes.values())
     attention = nn.TargetAttention(softmax_scale=width**-0.5, name="attention")
-    interest = attention(history, _candidates(shapes, usual, "attention_"))
-    interest = nn.Linear(width, weight_init=usual, bias_init=_ZERO, name="interest")(interest)
-    deep = nn.MLP([80, 40, 1], nn.sigmoid, weight_init=usual, bias_init=_ZERO, name="deep")
-    logits = deep(ops.concat([interest, _candidates(shapes, usual)], 1))
-    logits += _candidates({"item": (shapes["item"][0], 1)}, _ZERO, "bias_of_")
+    interest = attention(history, _candidates(shapes, _USUAL, "attention_"))
+    interest = nn.Linear(width, weight_init=_USUAL, bias_init=_ZERO, name="interest")(interest)
+    return _interest_task(settings, ops.concat([interest, _candidates(shapes, _USUAL)], 1))
+
+
+def _dien(settings: Settings) -> Task:
+    """The first GRU serves the auxiliary loss alone, and the second is a plain one over the weighted steps."""
+    shapes, lists = _item_shapes(settings), _item_shapes(settings, "_history")
+    history, width = _history(lists, _USUAL, 0), sum(shape[1] for shape in shapes.values())
+    attention = nn.TargetAttention(softmax_scale=width**-0.5, name="attention")
+    weights = attention.weights(history, _candidates(shapes, _USUAL, "attention_", 0))
+    _, (interest,) = nn.GRU(width, name="evolution")(history.with_rows(weights[:, None] * history.rows))
+
+    states, _ = nn.GRU(width, 2, name="extractor")(history)
+    negatives = _looked_up(lists, (_redrawn(each.rows) for each in _history_ids(lists)), _USUAL, "negative_", 0)
+    auxiliary = nn.next_step_loss(states, history.rows, negatives).mean()
+    task = _interest_task(settings, ops.concat([interest, _candidates(shapes, _USUAL, "", 0)], 1))
+    return replace(task, loss=ops.by_mode(task.loss + auxiliary, task.loss))
+
+
+def _redrawn(ids: Value) -> Value:
+    return ids[ops.random_bits(ids.shape).astype("int64") % size_value(ids.shape[0])]
+
+
+def _interest_task(settings: Settings, features: Value) -> Task:
+    (items, _), (categories, _) = _item_shapes(settings).values()
+    logits = nn.MLP([80, 40, 1], nn.sigmoid, weight_init=_USUAL, bias_init=_ZERO, name="deep")(features)
+    logits += _candidates({"item": (items, 1)}, _ZERO, "bias_of_")
     model, rate = ClickModel(logits), settings.positive("hyper_parameters.optimizer.learning_rate_base_lr")
     return Task(
         nn.binary_cross_entropy_with_logits(logits[:, 0], model.label).mean(),
         {"score": model.score},
         click_metrics(model.score, model.label),
-        line_reading(partial(line_formats.din, items=shapes["item"][0], categories=shapes["category"][0])),
+        line_reading(partial(line_formats.din, items=items, categories=categories)),
         optimizer=lambda _: optim.SGD(rate),
     )
 
@@ -139,13 +179,15 @@ class _WithPlaces:
 
 
 _TABLE_KEYS = ("item_count", "item_emb_size", "cat_count", "cat_emb_size")
+_INTEREST_KEYS = (*_TABLE_KEYS, "optimizer.learning_rate_base_lr")
 _BST_KEYS = """
     position_count position_emb_size user_count d_model d_key d_value n_head d_inner_hid fc_sizes dropout_rate
     postprocess_cmd prepostprocess_dropout
 """
 
 RECIPES = {
-    "din": Recipe("DIN", (*_TABLE_KEYS, "optimizer.learning_rate_base_lr"), _din, readers=("dinReader",)),
+    "din": Recipe("DIN", _INTEREST_KEYS, _din, readers=("dinReader",)),
+    "dien": Recipe("DIEN", _INTEREST_KEYS, _dien, readers=("dien_reader",)),
     "bst": Recipe(
         "BST", (*_TABLE_KEYS, *_BST_KEYS.split()), _bst, readers=("amazon_reader",), telling_key="d_inner_hid"
     ),

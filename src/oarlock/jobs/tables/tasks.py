@@ -84,7 +84,8 @@ def build_task(job: TableJob, encoder: Encoder) -> Task:
     for target, label in zip(targets, labels, strict=True):
         own = logits[:, start : (start := start + target.width)]
         outputs[output_name(encoder, target)], loss = _head(target, own, label)
-        losses.append(loss if weights is None else loss * weights)
+        losses.append(loss)
+    losses = [loss if weights is None else loss * weights for loss in (*losses, *fields.losses)]
     return Task(fields, sum(losses[1:], losses[0]).mean(), outputs, metrics_of(encoder, outputs))
 
 

@@ -27,6 +27,11 @@ def din(
         unit(name=f"attention_{place}")(fields.lists[field.name].map(table), table(candidate))
         for place, (field, candidate) in enumerate(histories(fields, "din"))
     ]
+    return scored(fields, table, interests, deep, outputs)
+
+
+def scored(fields: Fields, table: nn.Embedding, interests: Sequence[Value], deep: Sequence[int], outputs: int) -> Value:
+    """The logits of a perceptron over the histories' summaries and the other fields."""
     x = ops.concat([*interests, *side_by_side(fields, table, lambda field: not is_history(field))], 1)
     for place, layer in enumerate(nn.MLP(deep, name="deep").layers):
         x = nn.PReLU(layer.width, name=f"deep.prelu_{place}")(layer(x))

@@ -93,7 +93,7 @@ def steps(name, size, click_batches):
             return functional.binary_cross_entropy(peers.funnel(w, x), x.batch["labels"])
         if name == "dien":
             logits, auxiliary = peers.dien_and_auxiliary(w, x)
-            return functional.binary_cross_entropy_with_logits(logits, x.batch["labels"]) + auxiliary.mean()
+            return functional.binary_cross_entropy_with_logits(logits, x.batch["labels"]) + 0.03 * auxiliary.mean()
         return functional.binary_cross_entropy_with_logits(peers.MODELS[name](w, x), x.batch["labels"])
 
     losses = {

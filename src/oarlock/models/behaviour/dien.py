@@ -13,7 +13,7 @@ from oarlock.models.selection import histories
 
 
 def dien(
-    fields: Fields, outputs: int = 1, *, width: int = 16, deep: Sequence[int] = (200, 80), auxiliary: float = 1.0
+    fields: Fields, outputs: int = 1, *, width: int = 16, deep: Sequence[int] = (200, 80), auxiliary: float = 0.03
 ) -> Value:
     """`auxiliary` weighs the loss that teaches each interest to tell the next item from a random one."""
     if not isinstance(auxiliary, int | float) or not 0 <= auxiliary < float("inf"):

@@ -100,3 +100,12 @@ def test_epochs_of_varied_lengths_compile_one_program_to_train_and_one_to_evalua
     trainer.fit(batches[:30], 2, validation=batches[30:])
     trainer.evaluate(batches)
     assert emitted == [True, False]
+
+
+def test_lengths_can_be_read_without_the_rows(backend):
+    executor, documents = ok.Executor(backend), ok.ragged_input("documents", (2,), levels=2)
+    feeds = {"documents": [[np.ones((3, 2)), []], []]}
+    assert executor.run(documents.positions, feeds).tolist() == [0, 1, 2]
+    assert executor.run(documents.outer.lengths, feeds).tolist() == [2, 0]
+    with pytest.raises(FeedError, match="offsets"):
+        executor.run(X.lengths, {"x.rows": np.ones((2, 3)), "x.offsets": [0, 3]})

@@ -346,13 +346,14 @@ def ragged_input(
     _expect_count("ragged_input", levels)
     if like is not None:
         return _input_like(name, tuple(row_shape), dtype, like)
-    level = None
+    paths, level = [name + ROWS * depth for depth in range(levels + 1)], None
+    counts = as_shape([count, *paths[1:]])
+    feeds = [ops.input(path + OFFSETS, [size + 1], "int64") for path, size in zip(paths[:-1], counts, strict=False)]
+    feeds.append(ops.input(paths[-1], (counts[-1], *row_shape), dtype))
     for depth in range(levels):
-        path = name + ROWS * depth
-        offsets = ops.input(path + OFFSETS, [as_shape(path if depth else count)[0] + 1], "int64")
-        rows = (
-            ops.input(path + ROWS, (path + ROWS, *row_shape), dtype) if depth == levels - 1 else ops.arange(path + ROWS)
-        )
+        rows = feeds[-1] if depth == levels - 1 else ops.arange(counts[depth + 1])
+        # Offsets are checked against the length of the next feed, so a program must take it. Simplifying undoes this.
+        offsets = ops.where(ops.constant(True), feeds[depth], feeds[depth + 1][:0].sum().astype("int64"))
         if level:  # Whatever reads a level reads those around it, which check it and give the number of samples.
             offsets = ops.where(level.offsets[-1] >= 0, offsets, 0)
         level = replace(Ragged.from_offsets(rows, offsets, name), outer=level)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from oarlock.data import write_shards
 from tests.data.test_datasets import idx
+from tests.data.test_text_datasets import TEXT_FILES
 from tests.interop.old_files import paddle_bytes, write_checkpoint
 
 
@@ -25,6 +26,8 @@ def write_old_folder(folder):
         "ml-1m/ratings.dat": b"1::1::5::0\n",
         "pass-00000/_fc1.w0": paddle_bytes(weight),
         "pass-00000/_fc1.wbias": paddle_bytes(bias),
+        "words.txt": b"one 7\ntwo 5\n",
+        **TEXT_FILES,
     }.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(contents)

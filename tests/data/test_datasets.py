@@ -5,10 +5,7 @@ import os
 import pickle
 import struct
 import tarfile
-import threading
 import zipfile
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -16,34 +13,8 @@ import pytest
 from oarlock.data import archive_files, datasets, downloads, read_cifar, read_idx
 from oarlock.errors import DataError
 
+pytestmark = pytest.mark.usefixtures("no_real_downloads")
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 3072), np.uint8)
-
-
-@pytest.fixture(autouse=True)
-def no_real_downloads(monkeypatch, tmp_path):
-    """Only `publish` gives a download an address."""
-    monkeypatch.setenv("OARLOCK_DATA", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "*")
-    unreachable = {name: downloads.Download((tmp_path / name).as_uri(), "") for name in datasets.DOWNLOADS}
-    monkeypatch.setattr(datasets, "DOWNLOADS", unreachable)
-
-
-@pytest.fixture
-def publish(tmp_path):
-    """Serves a file on the loopback interface, and returns its place on the server's disk."""
-    (site := tmp_path / "site").mkdir()
-
-    def publish(name, contents):
-        (site / name).write_bytes(contents)
-        url = f"http://127.0.0.1:{server.server_port}/{name}"
-        datasets.DOWNLOADS[name] = downloads.Download(url, hashlib.md5(contents).hexdigest())
-        return site / name
-
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as server:
-        (thread := threading.Thread(target=server.serve_forever, args=[0.01])).start()
-        yield publish
-        server.shutdown()
-        thread.join()
 
 
 def idx(array, code=0x08):

@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from examples import language_model, translate
+import oarlock as ok
+from examples import language_model, translate, word_vectors
+from oarlock import interop
+from oarlock.data import datasets
 
 
 def copy_first_lines(path, count, folder):
@@ -65,3 +68,18 @@ def test_a_missing_library_comes_with_its_fix(monkeypatch, example, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(SystemExit, match="pip install"):
         runpy.run_path(Path(translate.__file__).with_stem(example), run_name="__main__")
+
+
+def test_word_vectors_are_learned_saved_and_picked(shared, tmp_path, capsys):
+    for part, count in {"train": 6000, "valid": 300}.items():
+        copy_first_lines(shared / f"data/ptb/ptb.{part}.txt.gz", count, tmp_path)
+    (mine := tmp_path / "mine.txt").write_text("zebra\nthree\nthe\n", encoding="utf-8")
+    word_vectors.main([str(tmp_path), "--out", str(out := tmp_path / "out"), f"--dictionary={mine}", "--threads=1"])
+
+    train, validation = (datasets.imikolov(part, tmp_path, n=5)["following"] for part in ("train", "validation"))
+    by_frequency = np.exp(-np.log(np.bincount(train)[validation] / len(train)).mean())
+    assert printed_figure(capsys, "Validation perplexity") < 0.75 * by_frequency
+    learned = interop.read_paddle_vectors(out / "embedding.w0", out / "words.txt")
+    assert {"two", "four", "five", "six"} & set(word_vectors.nearest(learned, "three"))
+    embed = word_vectors.started_embedding(out / "vectors.txt", ["zebra", "three", "the"])
+    np.testing.assert_array_equal(ok.Executor("reference").run(embed.weight)[1:], [learned["three"], learned["the"]])

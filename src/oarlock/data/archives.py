@@ -21,9 +21,12 @@ def archive_files(path: str | os.PathLike[str]) -> Reader:
 
 
 def members(
-    path: Path, wanted: Callable[[str], bool] = lambda _: True, limit: int = MAX_MEMBER_BYTES
+    path: Path, wanted: Callable[[str], bool] = lambda _: True, limit: int = MAX_MEMBER_BYTES, *, nested: bool = False
 ) -> Generator[tuple[str, bytes]]:
-    """The path and the contents of each regular file whose own name is `wanted`, in an archive or a folder."""
+    """The path and the contents of each regular file whose own name is `wanted`, in an archive or a folder.
+
+    A folder's own folders are searched only if `nested`.
+    """
 
     def admit(name: str, size: int) -> bool:
         if (chosen := wanted(PurePosixPath(name).name)) and size > limit:
@@ -32,9 +35,9 @@ def members(
 
     with reading(path):
         if path.is_dir():
-            for file in sorted(path.iterdir()):
+            for file in sorted(path.rglob("*") if nested else path.iterdir()):
                 if file.is_file() and admit(file.name, file.stat().st_size):
-                    yield file.name, file.read_bytes()
+                    yield file.relative_to(path).as_posix(), file.read_bytes()
         elif path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as zipped:
                 for info in zipped.infolist():

@@ -1,46 +1,55 @@
 """Public data sets as arrays by name. Each loader reads `folder`, or without one downloads its files once."""
 
-import os
-from pathlib import Path
-from typing import Literal, TypeAlias
-
 import numpy as np
 
 from oarlock.data.archives import named_members
 from oarlock.data.cifar import parse_cifar
 from oarlock.data.columns import Columns
-from oarlock.data.downloads import Download, cached
 from oarlock.data.idx import read_idx
 from oarlock.data.movielens import parse_movies, parse_ratings
+from oarlock.data.sources import Folder, Split, checked_split, locate
 from oarlock.data.text import numbered_lines
+from oarlock.data.text_datasets import (
+    conll05,
+    conll05_vectors,
+    conll05_words,
+    imdb,
+    imdb_words,
+    imikolov,
+    imikolov_words,
+    sentiment,
+    sentiment_words,
+    wmt14,
+    wmt14_words,
+)
 from oarlock.errors import DataError
 
-Split: TypeAlias = Literal["train", "test"]
-Folder: TypeAlias = str | os.PathLike[str] | None
-
-_MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
-_CIFAR_URL = "https://www.cs.toronto.edu/~kriz"
-_UCI_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases"
-DOWNLOADS = {
-    download.name: download
-    for download in [
-        Download(f"{_MNIST_URL}/train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-        Download(f"{_MNIST_URL}/train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
-        Download(f"{_MNIST_URL}/t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
-        Download(f"{_MNIST_URL}/t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
-        Download(f"{_CIFAR_URL}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"),
-        Download(f"{_CIFAR_URL}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"),
-        Download(f"{_UCI_URL}/housing/housing.data", "d4accdce7a25600298819f8e28e8d593"),
-        Download("https://files.grouplens.org/datasets/movielens/ml-1m.zip", "c4d9eecfca2ab87c1945afe126590906"),
-    ]
-}
+__all__ = [
+    "cifar10",
+    "cifar100",
+    "conll05",
+    "conll05_vectors",
+    "conll05_words",
+    "imdb",
+    "imdb_words",
+    "imikolov",
+    "imikolov_words",
+    "mnist",
+    "movielens",
+    "movielens_movies",
+    "sentiment",
+    "sentiment_words",
+    "uci_housing",
+    "wmt14",
+    "wmt14_words",
+]
 
 
 def mnist(split: Split = "train", folder: Folder = None) -> Columns:
     """LeCun, Cortes and Burges's digits: `images`, uint8 of shape (rows, 1, 28, 28), and int64 `labels`."""
     prefix = "train" if _is_training(split) else "t10k"
     names = f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"
-    images_path, labels_path = (_locate("mnist", folder, f"{name}.gz", name) for name in names)
+    images_path, labels_path = (locate("mnist", folder, f"{name}.gz", name) for name in names)
     images, labels = read_idx(images_path), read_idx(labels_path)
     if images.shape[1:] != (28, 28) or labels.shape != images.shape[:1]:
         raise DataError(
@@ -66,7 +75,7 @@ def uci_housing(split: Split = "train", folder: Folder = None) -> Columns:
 
     Each feature is (x − mean) / (max − min) over the whole file, whose first 80% is the training split.
     """
-    training, path = _is_training(split), _locate("uci_housing", folder, "housing.data")
+    training, path = _is_training(split), locate("uci_housing", folder, "housing.data")
     rows = []
     for number, line in numbered_lines(path):
         if fields := line.split():
@@ -91,7 +100,7 @@ def movielens(split: Split = "train", folder: Folder = None) -> Columns:
     the 18 genres in alphabetical order, and `rating` is float32, from 1 to 5.
     """
     training = _is_training(split)
-    ratings = parse_ratings(_locate("movielens", folder, "ml-1m.zip", "ml-1m"))
+    ratings = parse_ratings(locate("movielens", folder, "ml-1m.zip", "ml-1m"))
     # NumPy promises never to change this generator's stream.
     chosen = (np.random.RandomState(0).random_sample(len(ratings["rating"])) < 0.1) != training
     return {name: column[chosen] for name, column in ratings.items()}
@@ -99,12 +108,12 @@ def movielens(split: Split = "train", folder: Folder = None) -> Columns:
 
 def movielens_movies(folder: Folder = None) -> Columns:
     """Each film's `movie` id, `title` and `genres`."""
-    return parse_movies(_locate("movielens", folder, "ml-1m.zip", "ml-1m"))
+    return parse_movies(locate("movielens", folder, "ml-1m.zip", "ml-1m"))
 
 
 def _cifar(classes: int, names: list[str], folder: Folder, pickled: str, binary: str) -> Columns:
     stem = f"cifar-{classes}"
-    path = _locate(f"cifar{classes}", folder, f"{stem}-python.tar.gz", pickled, f"{stem}-binary.tar.gz", binary)
+    path = locate(f"cifar{classes}", folder, f"{stem}-python.tar.gz", pickled, f"{stem}-binary.tar.gz", binary)
     names = [f"{name}.bin" for name in names] if "bin" in path.name else names
     parts = [
         parse_cifar(path / name, contents, classes)
@@ -114,19 +123,4 @@ def _cifar(classes: int, names: list[str], folder: Folder, pickled: str, binary:
 
 
 def _is_training(split: str) -> bool:
-    if split not in ("train", "test"):
-        raise DataError(f'the split must be "train" or "test", not {split!r}; the folder is the second argument')
-    return split == "train"
-
-
-def _locate(dataset: str, folder: Folder, download: str, *unpacked: str) -> Path:
-    """The download, or else the first of its unpacked forms that `folder` has."""
-    if folder is None:
-        return cached(DOWNLOADS[download], dataset)
-    for name in (download, *unpacked):
-        if (path := Path(folder).expanduser() / name).exists():
-            return path
-    raise DataError(
-        f"{folder}: has no {' or '.join([download, *unpacked])}; get {DOWNLOADS[download].url}, "
-        "or name no folder, and it will be downloaded"
-    )
+    return checked_split(split) == "train"

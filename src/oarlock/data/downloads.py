@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import platformdirs
 
@@ -22,7 +23,7 @@ class Download(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return unquote(self.url).rpartition("/")[2]
 
 
 def data_folder() -> Path:

@@ -3,7 +3,8 @@
 import glob
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -77,6 +78,27 @@ def read_rows_array(path: str | os.PathLike[str]) -> NDArray[Any]:
     if not array.ndim or not len(array):
         raise DataError(f"{path}: the array has no rows")
     return array
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:  # Windows flushes only what is open for writing.
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def written_aside(path: Path) -> Iterator[Path]:
+    """Where to write `path`, so that it appears whole or not at all."""
+    aside = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield aside
+        flush_to_disk(aside)
+        aside.replace(path)
+    except OSError as error:
+        raise DataError(f"{path}: cannot be written: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            aside.unlink()
 
 
 def unreadable(path: Path, error: OSError) -> DataError:

@@ -21,7 +21,7 @@ from oarlock.interop.weights import Loaded, Missing, Model, assign, kernel_axes
 from oarlock.runtime import Scope
 
 MAX_PARAMETER_BYTES = 16 << 30
-_HEADER = struct.Struct("<iIQ")
+HEADER = struct.Struct("<iIQ")
 _ORIGINAL, _MKLDNN = 0, 1  # MKL-DNN's dense weights are (out, in).
 _DIMS_FIELD = 9
 _ROLES = {"weight": "w0", "bias": "wbias", "running_mean": "w1", "running_var": "w2"}
@@ -47,6 +47,17 @@ def read_paddle_parameters(path: str | os.PathLike[str]) -> dict[str, Array]:
     return _ParameterFiles(Path(path).expanduser()).names
 
 
+def parameter_values(path: Path, name: str, contents: bytes) -> tuple[Array, int]:
+    """The flat values of the file `name` in `path`, and its format."""
+    form, width, count = HEADER.unpack(contents[: HEADER.size].ljust(HEADER.size, b"\0"))
+    if form not in (_ORIGINAL, _MKLDNN) or width not in (4, 8):
+        raise ModelFileError(f"{path}: {name} is not a Paddle parameter, or its header is damaged")
+    if (held := len(contents) - HEADER.size) != count * width:
+        fault = "it is truncated" if held < count * width else "it is damaged, or is sparse, which cannot be read"
+        raise ModelFileError(f"{path}: {name} declares {count:,} values and has {held:,} bytes; {fault}")
+    return np.frombuffer(contents, f"<f{width}", offset=HEADER.size).astype(f"f{width}"), form
+
+
 class _ParameterFiles:
     def __init__(self, path: Path) -> None:
         self.path: object = path
@@ -58,8 +69,8 @@ class _ParameterFiles:
                 name = member.rpartition("/")[2]
                 if name.endswith(".protobuf"):
                     configs[name.removesuffix(".protobuf")] = contents
-                elif b"\0" in contents[: _HEADER.size] and not name.startswith("."):  # Not `done` or a config file.
-                    self._add(name, contents)
+                elif b"\0" in contents[: HEADER.size] and not name.startswith("."):  # Not `done` or a config file.
+                    self.names[name], self._formats[name] = parameter_values(path, name, contents)
         except DataError as error:
             raise ModelFileError(str(error)) from error
         if not self.names:
@@ -70,16 +81,6 @@ class _ParameterFiles:
                     self.names[name] = self.names[name].reshape(dims)
             except (KeyError, IndexError, ValueError) as error:
                 raise ModelFileError(f"{path}: {name}.protobuf is damaged, or does not describe {name}") from error
-
-    def _add(self, name: str, contents: bytes) -> None:
-        form, width, count = _HEADER.unpack(contents[: _HEADER.size].ljust(_HEADER.size, b"\0"))
-        if form not in (_ORIGINAL, _MKLDNN) or width not in (4, 8):
-            raise ModelFileError(f"{self.path}: {name} is not a Paddle parameter, or its header is damaged")
-        if (held := len(contents) - _HEADER.size) != count * width:
-            fault = "it is truncated" if held < count * width else "it is damaged, or is sparse, which cannot be read"
-            raise ModelFileError(f"{self.path}: {name} declares {count:,} values and has {held:,} bytes; {fault}")
-        self.names[name] = np.frombuffer(contents, f"<f{width}", offset=_HEADER.size).astype(f"f{width}")
-        self._formats[name] = form
 
     def spellings(self, layer: str, role: str) -> list[str]:
         # Paddle names an unnamed layer like __fc_layer_0__.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from oarlock.data.files import checksum
+from oarlock.data.files import checksum, flush_to_disk
 from oarlock.errors import ExportError
 from oarlock.graph import Array, Program, ops
 from oarlock.graph.node import rewrite
@@ -130,7 +130,7 @@ def _publish(made: Path, out: Path, replaced: Path) -> list[Path]:
         checksums = {file.relative_to(made).as_posix(): checksum(file) for file in _files(made)}
         folders.write_json(checksums, made / MANIFEST)
     for file in _files(made.parent):
-        folders.flush_to_disk(file)
+        flush_to_disk(file)
     _check_destination(out)
     companions = sorted(each for each in made.parent.iterdir() if each != made)
     if out.is_dir() or (companions and out.exists()):

@@ -6,7 +6,6 @@ import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.data.files import written_aside
 from oarlock.errors import DataError, JobError
-from oarlock.train.folders import flush_to_disk
 
 Columns = dict[str, Any]
 """NumPy arrays, or Arrow arrays for what is copied from a table."""
@@ -35,18 +34,8 @@ def check_format(path: Path, columns: int) -> None:
 
 
 def write_scores(path: Path, batches: Iterable[Columns]) -> None:
-    """The file appears whole or not at all."""
-    aside = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with written_aside(path) as aside:
         _WRITERS[path.suffix.lower()](aside, batches)
-        flush_to_disk(aside)
-        aside.replace(path)
-    except OSError as error:
-        raise DataError(f"{path}: cannot be written: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            aside.unlink()
 
 
 def _write_table(delimiter: str, path: Path, batches: Iterable[Columns]) -> None:

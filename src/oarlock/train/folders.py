@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from oarlock.data.files import checksum
+from oarlock.data.files import checksum, flush_to_disk
 from oarlock.errors import ModelFileError
 from oarlock.train.display import say
 
@@ -184,11 +184,6 @@ def verified_files(path: Path, needed: Collection[str] = _FILES) -> dict[str, Pa
 
 def write_json(contents: object, path: Path) -> None:
     path.write_text(json.dumps(contents, indent=2) + "\n", encoding="utf-8")
-
-
-def flush_to_disk(path: Path) -> None:
-    with path.open("rb+") as file:  # Windows flushes only what is open for writing.
-        os.fsync(file.fileno())
 
 
 def _read_manifest(path: Path) -> dict[str, str]:

@@ -56,9 +56,11 @@ def tolerances(family, dtype):
 
 @pytest.mark.parametrize(("family", "dtype"), GROUPS)
 def test_values(backend, family, dtype):
-    cases = cases_of(family, dtype)
-    run = ok.Executor(backend).compile(value_program(family, dtype))
-    complaints = []
+    assert_values(ok.Executor(backend).compile(value_program(family, dtype)), family, dtype)
+
+
+def assert_values(run, family, dtype):
+    cases, complaints = cases_of(family, dtype), []
     for batch in [0] if family == SPECIAL else [7, 0, 1, 37]:
         arrays, feeds = sampled(cases, dtype, batch)
         results = run(feeds)

@@ -18,6 +18,9 @@ def export(
     target: Annotated[
         str | None, Option(metavar="NAME", help="The machine that the C library is for. By default, this one.")
     ] = None,
+    prefix: Annotated[
+        str | None, Option(metavar="NAME", help="Starts the C library's file names and symbols. By default, model.")
+    ] = None,
     data: Annotated[
         str | None, Option(metavar="PATH", help="Rows to replay, as for predict. By default they are made up.")
     ] = None,
@@ -28,7 +31,9 @@ def export(
     """Write MODEL as an ONNX file or a C library, once sample rows score the same in both."""
     from oarlock.jobs import export as job
 
-    exported = job.export(saved, out, format, target=target, data=data, tolerance=tolerance, tables=tables)
+    exported = job.export(
+        saved, out, format, target=target, prefix=prefix, data=data, tolerance=tolerance, tables=tables
+    )
     if as_json:
         print(json.dumps(asdict(exported), default=str))
         return

@@ -28,7 +28,7 @@ MANIFEST = "oarlock-export.json"
 
 
 class Format(Protocol):
-    """The module of a format."""
+    """The module of a format, or an object that it makes."""
 
     def write(self, model: SavedModel, path: Path, target: str | None) -> None:
         """Makes a file or a folder at `path`, and any files that go beside it. `path` has its final name."""
@@ -51,6 +51,7 @@ def export(
     format: str = "onnx",
     *,
     target: str | None = None,
+    prefix: str | None = None,
     data: Any = None,
     tolerance: float = 1e-5,
     tables: str | None = None,
@@ -60,6 +61,7 @@ def export(
 
     The samples are the first rows of `data`, or else made up. `reading` is for `open_table`.
     With `tables`, what is written and replayed is the model as `shrink` makes it.
+    `prefix` starts the names of a C library's files and symbols.
     """
     from oarlock.interop.replay import replay, take_samples  # `import oarlock` should not wait for these.
     from oarlock.jobs.scoring import load_for_scoring
@@ -68,7 +70,9 @@ def export(
         raise ExportError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}")
     if not tolerance >= 0:
         raise ExportError(f"the tolerance must be 0 or more, not {tolerance}")
-    writer, out = cast(Format, importlib.import_module(FORMATS[format])), Path(out).expanduser().resolve()
+    if prefix is not None and format != "c":
+        raise ExportError("only a C library has a prefix; leave it out")
+    module, out = importlib.import_module(FORMATS[format]), Path(out).expanduser().resolve()
     if not isinstance(model, SavedModel):
         model = load_for_scoring(Path(model).expanduser(), Engine())
     model, state = _without_state(model)
@@ -76,6 +80,7 @@ def export(
         _check_destination(out)
         model, shrunk = with_smaller_tables(model, tables, data, **reading) if tables else (model, None)
         samples = take_samples(model, data, state, **reading)
+        writer = cast(Format, module.CLibrary(prefix or "model", samples, tolerance) if format == "c" else module)
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as aside:
             (new := Path(aside, "new")).mkdir()

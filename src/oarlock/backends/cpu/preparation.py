@@ -19,9 +19,11 @@ class Prepared:
     """The last ports, which stay put between calls. Before them come the inputs, and then the outputs."""
 
 
-def prepare(program: Program, state: dict[str, Array], target: Target, *, timed: bool = False) -> Prepared:
+def prepare(
+    program: Program, state: dict[str, Array], target: Target, *, timed: bool = False, assisted: bool = False
+) -> Prepared:
     """May move entries of `state`. It runs no code made for `target`, which may be another machine."""
     plan = plan_program(program, place_state(program, state), multiplies_bfloat16=target.multiplies_bfloat16)
-    emitted = emit_step(plan, target, timed=timed)
+    emitted = emit_step(plan, target, timed=timed, assisted=assisted)
     held = [*(state[name] for name in program.variables), *emitted.constants.values()]
     return Prepared(replace(plan, ports=[*plan.ports, *emitted.constants], constants=emitted.constants), emitted, held)

@@ -60,8 +60,12 @@ class Emitted:
     """The ports that follow the plan's."""
 
 
-def emit_step(plan: Plan, target: Target, *, timed: bool = False) -> Emitted:
-    return _Step(plan, target, timed).emit()
+def emit_step(plan: Plan, target: Target, *, timed: bool = False, assisted: bool = False) -> Emitted:
+    """An `assisted` module also has the function that helper threads run."""
+    step = _Step(plan, target, timed)
+    if assisted:
+        team.export_assist(step.module)
+    return step.emit()
 
 
 class _Step:

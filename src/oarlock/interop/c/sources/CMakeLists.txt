@@ -1,0 +1,22 @@
+# Build this folder for its examples. In your own project:
+#   add_subdirectory(THIS_FOLDER)
+#   target_link_libraries(your_program PRIVATE model_library)
+cmake_minimum_required(VERSION 3.16)
+project(model_library C)
+
+find_package(Threads REQUIRED)
+add_library(model_library STATIC model.c model_kernels.o)
+set_target_properties(model_library PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_features(model_library PRIVATE c_std_99)
+target_include_directories(model_library PUBLIC "$${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(model_library PUBLIC Threads::Threads)
+if(UNIX)
+  target_link_libraries(model_library PUBLIC m)
+endif()
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  foreach(example $examples)
+    add_executable($${example} $${example}.c)
+    target_link_libraries($${example} PRIVATE model_library)
+  endforeach()
+endif()

@@ -39,3 +39,7 @@ class ExportError(OarlockError, ValueError):
 
 class DeviceError(OarlockError, RuntimeError):
     """A GPU that is not there, cannot be used, or has run out of memory."""
+
+
+class ClusterError(OarlockError, RuntimeError):
+    """A cluster that cannot be reached or used, or work that keeps failing on it."""

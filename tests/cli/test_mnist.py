@@ -115,9 +115,10 @@ def test_training_goes_on_from_mxnets_checkpoint_with_its_schedule(oarlock, nois
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--gpus 0,1", "the number of one GPU"),
+        ("--gpus 0;1", "--gpus must be a list of numbers"),
         ("--gpus 0 --device cpu", "disagree"),
-        ("--kv-store dist_sync", "distributed training is not supported yet"),
+        ("--gpus 0,0", "one GPU of this machine for each worker"),
+        ("--kv-store dist_sync --servers 0", "need at least one server"),
         ("--kv-store disk", "--kv-store must be one of local, device"),
         ("--network vgg", "--network must be one of mlp, lenet, lenet-stn"),
         ("--lr nan", "--lr must be above 0"),

@@ -7,7 +7,9 @@ import typer
 from typer import Argument, Option
 
 from oarlock.cli import results
+from oarlock.cli.cluster_options import ScoringCluster, TrainingCluster
 from oarlock.cli.export import export
+from oarlock.cli.job import job as job_commands
 from oarlock.cli.mnist import mnist
 from oarlock.cli.options import (
     JOB_FILE,
@@ -39,6 +41,7 @@ _DATA_HELP = "A file, a folder or a glob."
 demos = typer.Typer(subcommand_metavar="[mnist [OPTIONS]]")
 demos.command()(mnist)
 app.add_typer(demos, name="demo")
+app.add_typer(job_commands, name="job")
 
 
 @demos.callback(invoke_without_command=True)
@@ -63,9 +66,11 @@ def demo(
 @app.command()
 @with_option_groups
 def train(
+    context: typer.Context,
     learning: LearningOptions,
     reading: ReadingOptions,
     engine: ChosenEngine,
+    cluster: TrainingCluster,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where a table's model is saved.")] = None,
     job: Annotated[Path | None, JOB_FILE] = None,
     overrides: Overrides = None,
@@ -74,6 +79,9 @@ def train(
     save_every: Annotated[
         str, Option(metavar="INTERVAL", help="Between checkpoints: steps (5000) or a time (30s, 10m, 2h).")
     ] = "10m",
+    checkpoints: Annotated[
+        str | None, Option(metavar="DIR", help="Keeps checkpoints here, or at a URL such as s3://bucket/run.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continues from the last checkpoint, if there is one.")] = False,
     tensorboard: Annotated[Path | None, Option(metavar="DIR", help="Where to write TensorBoard's event files.")] = None,
     as_json: Json = False,
@@ -83,6 +91,7 @@ def train(
     from oarlock.jobs.running import train_job
     from oarlock.jobs.settings import is_table_job
 
+    cluster.enter(context)
     interval = parse_interval(save_every)
     if job is None or is_table_job(job):
         from oarlock.jobs.tables import train_table
@@ -93,13 +102,20 @@ def train(
             )
         table_job = learning.job(job, overrides, reading, model=model, seed=seed)
         trained = train_table(
-            table_job, out, engine=engine, resume=resume, save_every=interval, tensorboard=tensorboard
+            table_job,
+            out,
+            engine=engine,
+            resume=resume,
+            save_every=interval,
+            tensorboard=tensorboard,
+            checkpoints_at=checkpoints,
         )
         results.print_table_training(trained, as_json)
         return
     if out or reading.given or any(vars(learning).values()):
         raise typer.BadParameter("a PaddleRec job names its own data and folders; change them with -o KEY=VALUE")
-    report, tested = train_job(PaddleRecJob(job, overrides or (), model), engine, seed, interval, resume, tensorboard)
+    paddlerec_job = PaddleRecJob(job, overrides or (), model)
+    report, tested = train_job(paddlerec_job, engine, seed, interval, resume, tensorboard, checkpoints)
     results.print_training(report, tested, as_json)
 
 
@@ -117,8 +133,10 @@ app.command()(shrink)
 @app.command()
 @with_option_groups
 def evaluate(
+    context: typer.Context,
     reading: ReadingOptions,
     engine: ChosenEngine,
+    cluster: ScoringCluster,
     saved: Annotated[Path | None, Argument(metavar="MODEL", help=_MODEL_HELP)] = None,
     data: Annotated[str | None, Argument(metavar="DATA", help=_DATA_HELP)] = None,
     group: Annotated[
@@ -139,6 +157,7 @@ def evaluate(
     from oarlock.jobs.scoring import evaluate_saved, load_for_scoring
     from oarlock.jobs.settings import is_table_job
 
+    cluster.enter(context)
     if job and not saved and not is_table_job(job):
         outcomes = evaluate_job(PaddleRecJob(job, overrides or (), model), engine)
     elif saved and data and not (job or overrides or model):
@@ -161,8 +180,10 @@ def evaluate(
 @app.command()
 @with_option_groups
 def predict(
+    context: typer.Context,
     reading: ReadingOptions,
     engine: ChosenEngine,
+    cluster: ScoringCluster,
     saved: Annotated[Path, Argument(metavar="MODEL", help=_MODEL_HELP)],
     data: Annotated[str, Argument(metavar="DATA", help=_DATA_HELP)],
     out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .tsv, .jsonl, .npy or .parquet.")],
@@ -174,6 +195,7 @@ def predict(
     """Write a score for each row of DATA, in order."""
     from oarlock.jobs.scoring import load_for_scoring, predict_saved
 
+    cluster.enter(context)
     if (loaded := load_for_scoring(saved, engine)).reads_tables:
         from oarlock.jobs.tables import predict_table
 

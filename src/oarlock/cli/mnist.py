@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from oarlock.cli import results
+from oarlock.cli.cluster_options import TrainingCluster
 from oarlock.cli.options import ChosenEngine, Json
 from oarlock.cli.table_options import with_option_groups
 from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
@@ -13,7 +14,9 @@ from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
 
 @with_option_groups
 def mnist(
+    context: Context,
     engine: ChosenEngine,
+    cluster: TrainingCluster,
     network: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(NETWORKS)}.")] = MnistOptions.network,
     data_dir: Annotated[
         Path | None,
@@ -42,9 +45,9 @@ def mnist(
     load_epoch: Annotated[
         int | None, Option(min=0, metavar="N", help="Resumes after this many epochs, saved by Oarlock or by MXNet.")
     ] = None,
-    gpus: Annotated[str | None, Option(metavar="ID", help="The GPU to train on, such as 0.")] = None,
+    gpus: Annotated[str | None, Option(metavar="IDS", help="GPUs to train on, as 0,1,2,3. Each gets a worker.")] = None,
     kv_store: Annotated[
-        str, Option(metavar="KIND", help="local and device change nothing. The dist kinds are not supported yet.")
+        str, Option(metavar="KIND", help="local or device; dist_sync or dist_async for weights on a parameter server.")
     ] = MnistOptions.kv_store,
     seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the starting weights and the shuffling.")] = 0,
     as_json: Json = False,
@@ -68,4 +71,5 @@ def mnist(
         lr_factor_epoch=lr_factor_epoch,
         seed=seed,
     )
+    cluster.enter(context, **options.cluster)
     results.print_training(train_mnist(options, engine), True, as_json)

@@ -84,11 +84,18 @@ def by_name(samples: Sequence[Any]) -> dict[str, list[Any]]:
     return {name: [sample[name] for sample in samples] for name in samples[0]}
 
 
+def arrays_of(feed: Any) -> list[NDArray[Any]]:
+    """The feed as one array, or as several where it is sequences of unequal lengths."""
+    try:
+        return [np.asarray(feed)]
+    except ValueError:
+        return [array for sequence in feed for array in arrays_of(sequence)]
+
+
 def fingerprint(columns: Mapping[str, ArrayLike]) -> str:
     """A digest of the names, the types, the shapes and some evenly spaced elements."""
     digest = hashlib.blake2b(digest_size=8)
-    for name in sorted(columns):
-        column = np.asarray(columns[name])
+    for name, column in ((key, array) for key in sorted(columns) for array in arrays_of(columns[key])):
         digest.update(f"{name} {column.dtype.str} {column.shape}".encode())
         if not column.dtype.hasobject:
             # An odd step does not keep to one pixel of every image.

@@ -1,7 +1,7 @@
 """Streams batches from PaddleRec's slot text."""
 
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import accumulate, groupby
@@ -15,7 +15,7 @@ from oarlock.data.checks import whole_number
 from oarlock.data.files import find_files, survey
 from oarlock.data.read_ahead import map_ahead
 from oarlock.data.slot_schema import SlotSchema
-from oarlock.data.text_blocks import read_blocks
+from oarlock.data.text_blocks import TextBlock, read_blocks
 from oarlock.errors import DataError
 
 if TYPE_CHECKING:
@@ -93,14 +93,16 @@ class SlotReader:
         if not has_rows:
             raise DataError(f"{self.path}: there are no rows to read; the data is empty")
 
-    def _runs(self, file: int, offset: int, line: int) -> Generator[tuple["ParsedRows", int]]:
-        """Each run of rows, with the count of lines before it in its file."""
+    def _parser(self) -> Callable[[TextBlock], list["ParsedRows"]]:
         from oarlock.data.slot_parser import SlotParser  # Numba is slow to import.
 
-        parser = SlotParser(self.schema, self.labelled)
+        return SlotParser(self.schema, self.labelled).parse
+
+    def _runs(self, file: int, offset: int, line: int) -> Generator[tuple["ParsedRows", int]]:
+        """Each run of rows, with the count of lines before it in its file."""
         with (
             closing(read_blocks(self.files, file, offset, buffers=_PARSER_THREADS)) as blocks,
-            closing(map_ahead(parser.parse, blocks, _PARSER_THREADS)) as parsed_blocks,
+            closing(map_ahead(self._parser(), blocks, _PARSER_THREADS)) as parsed_blocks,
         ):
             for runs in parsed_blocks:
                 for run in runs:

@@ -13,7 +13,7 @@ from oarlock.data.files import unreadable
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 1 << 20
-_PADDING_BYTES = 16  # Room for a final newline, and for a parser that loads whole words.
+PADDING_BYTES = 16  # Room for a final newline, and for a parser that loads whole words.
 _GZIP_READ_BYTES = 64 << 10  # The gzip module allocates as much as it is asked for, at each read.
 
 
@@ -33,7 +33,7 @@ class TextBlock:
 
 def block_of(lines: bytes) -> TextBlock:
     """Text that is in memory already. Its last line needs no line end."""
-    return TextBlock(bytearray(lines + b"\n" + bytes(_PADDING_BYTES)), len(lines) + 1, 0, 0, (0, 0))
+    return TextBlock(bytearray(lines + b"\n" + bytes(PADDING_BYTES)), len(lines) + 1, 0, 0, (0, 0))
 
 
 def read_blocks(files: Sequence[Path], first_file: int, offset: int, buffers: int) -> Generator[TextBlock]:
@@ -41,7 +41,7 @@ def read_blocks(files: Sequence[Path], first_file: int, offset: int, buffers: in
 
     A line longer than MAX_LINE_BYTES may be cut short, though not to within that limit, so a parser must refuse it.
     """
-    ring = cycle([bytearray(MAX_LINE_BYTES + 1 + BLOCK_BYTES + _PADDING_BYTES) for _ in range(buffers)])
+    ring = cycle([bytearray(MAX_LINE_BYTES + 1 + BLOCK_BYTES + PADDING_BYTES) for _ in range(buffers)])
     for file in range(first_file, len(files)):
         try:
             yield from _read_file(files[file], file, offset if file == first_file else 0, ring)

@@ -9,12 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from oarlock.errors import ModelFileError
 from oarlock.graph import from_json
 from oarlock.train import folders
 from oarlock.train.about import About
+from oarlock.train.row_files import shapes_in
 
 
 def describe_saved(model: str | os.PathLike[str]) -> dict[str, Any]:
@@ -23,8 +24,8 @@ def describe_saved(model: str | os.PathLike[str]) -> dict[str, Any]:
     path, files = folders.resolve(model, (folders.GRAPH, folders.FEATURES, folders.TRAINING))
     try:
         program = from_json(files[folders.GRAPH].read_bytes())
-        with safe_open(files[folders.WEIGHTS], "numpy") as header:
-            shapes = {name: header.get_slice(name).get_shape() for name in program.variables}
+        stored = shapes_in(files, folders.WEIGHTS)
+        shapes = {name: stored[name] for name in program.variables}
         sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
         features = _features(json.loads(files[folders.FEATURES].read_bytes())) if folders.FEATURES in files else {}
         cursor = json.loads(files[folders.TRAINING].read_bytes())["cursor"] if folders.TRAINING in files else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock import models, nn, optim
 from oarlock.data import ArrayBatches, datasets
-from oarlock.errors import ModelFileError
+from oarlock.errors import JobError, ModelFileError
 from oarlock.graph import Program, Value, ops
 from oarlock.interop import load_mxnet_weights
 from oarlock.jobs.engine import Engine
@@ -19,6 +19,7 @@ from oarlock.train import EpochEnded, Report, Trainer, folders, saved_model
 from oarlock.train.about import About, Training
 from oarlock.train.display import say
 from oarlock.train.tensors import check_tensors, read_tensors, write_tensors
+from oarlock.train.workers import current_workers
 
 _BUILDERS = dict(zip(NETWORKS, (models.mlp, models.lenet, models.lenet_stn), strict=True))
 _USUAL_FOLDER = Path("mnist")
@@ -42,6 +43,8 @@ _MXNET_NAMES = {
 
 def train_mnist(options: MnistOptions, engine: Engine) -> Report:
     """Trains until `num_epochs` are done, counting the loaded ones. The metrics are of the test images."""
+    if options.cluster and not current_workers():
+        raise JobError("several GPUs and the dist stores need workers; train inside `with Cluster(**options.cluster):`")
     trainer, model = _trainer(options, options.placed(engine))
     done, prefix = options.load_epoch or 0, options.save_model_prefix or options.model_prefix
     if options.load_epoch is not None:

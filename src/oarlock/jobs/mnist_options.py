@@ -6,12 +6,18 @@ import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from oarlock.errors import JobError
 from oarlock.jobs.engine import Engine
 
 NETWORKS = ("mlp", "lenet", "lenet-stn")
 _ONE_MACHINE_STORES = ("local", "device", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")
+_SERVER_STORES: dict[str, dict[str, Any]] = {
+    "dist": {"dense_on_servers": True},
+    "dist_sync": {"dense_on_servers": True},
+    "dist_async": {"staleness": 1},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +42,10 @@ class MnistOptions:
     def __post_init__(self) -> None:
         if self.network not in NETWORKS:
             raise JobError(f"--network must be one of {', '.join(NETWORKS)}, not {self.network!r}")
-        if self.gpus is not None and not re.fullmatch(r"[0-9]{1,2}", self.gpus):
-            raise JobError(f"--gpus must be the number of one GPU, such as 0, not {self.gpus!r}")
-        if self.kv_store.startswith("dist"):
-            raise JobError("distributed training is not supported yet; leave out --kv-store to train on this machine")
-        if self.kv_store not in _ONE_MACHINE_STORES:
-            raise JobError(f"--kv-store must be one of {', '.join(_ONE_MACHINE_STORES)}, not {self.kv_store!r}")
+        if self.gpus is not None and not re.fullmatch(r" *[0-9]{1,2}( *, *[0-9]{1,2})* *", self.gpus):
+            raise JobError(f"--gpus must be a list of numbers, such as 0,1,2,3, not {self.gpus!r}")
+        if self.kv_store not in (stores := (*_ONE_MACHINE_STORES, *_SERVER_STORES)):
+            raise JobError(f"--kv-store must be one of {', '.join(stores)}, not {self.kv_store!r}")
         for name in ("num_examples", "batch_size", "num_epochs", "lr", "lr_factor_epoch"):
             if not 0 < (number := getattr(self, name)) <= 1e9:
                 raise JobError(f"--{name.replace('_', '-')} must be above 0 and at most 1e9, not {number}")
@@ -51,12 +55,25 @@ class MnistOptions:
             raise JobError("--load-epoch needs --model-prefix, which says where the epochs were saved")
 
     def placed(self, engine: Engine) -> Engine:
-        """`engine`, on the GPU that --gpus names."""
+        """`engine`, on the GPU that --gpus names. Of several it takes the last, which shows that they are all there."""
         if self.gpus is None:
             return engine
-        if engine.device not in (None, "cuda", device := f"cuda:{int(self.gpus)}"):
+        if engine.device not in (None, "cuda", device := f"cuda:{max(self.gpu_numbers)}"):
             raise JobError(f"--gpus {self.gpus} and --device {engine.device} disagree; give one of them")
         return replace(engine, device=device)
+
+    @property
+    def gpu_numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, self.gpus.split(","))) if self.gpus else ()
+
+    @property
+    def cluster(self) -> dict[str, Any]:
+        """The options of the `Cluster` that these call for, if any."""
+        served = _SERVER_STORES.get(self.kv_store)
+        options = {"workers": 2, "servers": 1, **served} if served else {}
+        if len(gpus := self.gpu_numbers) > (0 if served else 1):
+            options |= {"workers": len(gpus), "gpus": gpus}
+        return options
 
     @property
     def steps_between_decays(self) -> int:

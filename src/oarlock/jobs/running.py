@@ -31,6 +31,7 @@ def train_job(
     save_every: timedelta | int = Checkpoints.every,
     resume: bool = False,
     tensorboard: Path | None = None,
+    checkpoints_at: str | None = None,
 ) -> tuple[Report, bool]:
     """Saves a model per epoch. Also tells whether the metrics are of the test data, and not of the last steps."""
     engine = _introduce(job, engine)
@@ -57,7 +58,8 @@ def train_job(
                 for epoch in range(epochs):
                     check_apart(tensorboard, folder / str(epoch))
                 stack.enter_context(TensorBoard(tensorboard)).watch(trainer)
-            report = trainer.fit(batches, epochs, checkpoints=Checkpoints(folder / "checkpoints", save_every, resume))
+            checkpoints = Checkpoints(checkpoints_at or folder / "checkpoints", save_every, resume)
+            report = trainer.fit(batches, epochs, checkpoints=checkpoints)
     except KeyboardInterrupt:
         say("Stopped. To continue from the last checkpoint, run the same command with --resume.")
         raise

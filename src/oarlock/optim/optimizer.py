@@ -17,7 +17,8 @@ from oarlock.optim.pruning import mask_of
 from oarlock.optim.schedules import Schedule, as_schedule
 from oarlock.optim.settings import expect_count, expect_positive, expect_range
 from oarlock.optim.step import Step, by_row
-from oarlock.passes import sparse_gradients
+from oarlock.passes.gradients import Differentiate, sparse_gradients
+from oarlock.passes.sharding import SQUARED_NORM
 from oarlock.runtime import Scope
 
 
@@ -85,11 +86,16 @@ class Optimizer(ABC):
     def l2_of(self, parameter: Parameter) -> float:
         return self.weight_decay * parameter.decay_scale + parameter.l2
 
-    def updates(self, loss: Value, parameters: Sequence[Parameter] | None = None) -> dict[Variable, Value]:
+    def updates(
+        self,
+        loss: Value,
+        parameters: Sequence[Parameter] | None = None,
+        differentiate: Differentiate = sparse_gradients,
+    ) -> dict[Variable, Value]:
         """The updates of one step, for a Program. The trainable ones of `parameters` move; by default, of `loss`."""
         check_attributes(loss)
         (loss,) = in_mode([loss], training=True)
-        gradients = _gradients(loss, parameters)
+        gradients = _gradients(loss, parameters, differentiate)
         with made_by("(optimizer)"):
             return self._applied(loss, gradients)
 
@@ -160,7 +166,7 @@ class Optimizer(ABC):
     def _clipped(self, gradients: dict[Step, Value]) -> dict[Step, Value]:
         if self.clip_norm is not None:
             # In float64, since exploding gradients are just those whose squares overflow.
-            first, *others = ((gradient.astype("float64") ** 2).sum() for gradient in gradients.values())
+            first, *others = (ops.named((x.astype("float64") ** 2).sum(), SQUARED_NORM) for x in gradients.values())
             scale = ops.minimum(self.clip_norm / (ops.sqrt(sum(others, first)) + 1e-6), 1)
             gradients = {step: gradient * step.scalar(scale) for step, gradient in gradients.items()}
         limits = {step: step.parameter.clip_value or self.clip_value for step in gradients}
@@ -185,13 +191,15 @@ def shrunk(x: Value, by: Value) -> Value:
     return x - ops.clip(x, -by, by)
 
 
-def _gradients(loss: Value, parameters: Sequence[Parameter] | None) -> dict[Parameter, Value | Rows]:
+def _gradients(
+    loss: Value, parameters: Sequence[Parameter] | None, differentiate: Differentiate = sparse_gradients
+) -> dict[Parameter, Value | Rows]:
     given = graph.parameters(loss) if parameters is None else parameters
     for parameter in given:
         if not isinstance(parameter, Parameter):
             refuse(f"an optimiser moves Parameters, not {parameter!r}; pick them with optim.select(loss, pattern)")
     trainable = list({parameter.name: parameter for parameter in given if parameter.trainable}.values())
-    pairs = zip(trainable, sparse_gradients(loss, trainable), strict=True)
+    pairs = zip(trainable, differentiate(loss, trainable), strict=True)
     found = {parameter: gradient for parameter, gradient in pairs if gradient is not None}
     if not found:
         refuse("the loss depends on no trainable parameter")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from oarlock.graph import Rows, Value, ops
 from oarlock.graph.node import Backward, Cotangent, refuse, walk
 from oarlock.graph.ops.composites import dense_or_zeros
 from oarlock.graph.types import FLOATS
+
+Differentiate: TypeAlias = Callable[[Value, Sequence[Value]], list[Cotangent]]
+"""`sparse_gradients`, or what stands in for it."""
 
 
 def gradients(loss: Value, sources: Sequence[Value]) -> list[Value]:

@@ -9,9 +9,8 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from oarlock.data import Batch, Position, Resumable
+from oarlock.data.columns import arrays_of
 from oarlock.errors import DataError
 from oarlock.graph import Program
 from oarlock.graph.ragged import OFFSETS, ROWS
@@ -31,12 +30,15 @@ def check_source(batches: Batches, passes: int, role: str) -> None:
         )
 
 
-def row_counter(program: Program) -> Callable[[Feed], int]:
+def row_input(program: Program) -> str | None:
     """Rows lie along the first axis of an input, preferably of one where that size may vary. A sequence is one."""
     shapes = {name: value.shape for name, value in program.inputs.items() if value.ndim}
-    if not shapes:
+    return min(shapes, key=lambda name: (name.count(ROWS), isinstance(shapes[name][0], int)), default=None)
+
+
+def row_counter(program: Program) -> Callable[[Feed], int]:
+    if (name := row_input(program)) is None:
         return lambda feed: 1
-    name = min(shapes, key=lambda name: (name.count(ROWS), isinstance(shapes[name][0], int)))
     if name.endswith((ROWS, OFFSETS)):
         ragged = name.removesuffix(OFFSETS).partition(ROWS)[0]
         offsets = ragged + OFFSETS
@@ -62,8 +64,9 @@ def position_after(batches: Batches, batch: Feed) -> Position:
         return batch.position
     digest = hashlib.blake2b(digest_size=8)
     for name in sorted(batch):
-        if not (array := np.asarray(batch[name])).dtype.hasobject:
-            digest.update(array.tobytes())
+        for array in arrays_of(batch[name]):
+            if not array.dtype.hasobject:
+                digest.update(array.tobytes())
     return {"batch": digest.hexdigest()}
 
 

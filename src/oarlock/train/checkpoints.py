@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
@@ -18,15 +19,19 @@ from oarlock.graph import Array, Program
 from oarlock.runtime import Scope
 from oarlock.train import folders
 from oarlock.train.events import CheckpointSaved, Events, Notice
+from oarlock.train.row_files import Shards, read_whole, store
 from oarlock.train.saved_model import Schema, model_writers
-from oarlock.train.tensors import read_tensors, write_tensors
+from oarlock.train.tensors import write_tensors
 
 _NAME = re.compile(r"step-(\d+)")
 
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """Where a run keeps its checkpoints, and how often it saves one: a time, or a number of steps."""
+    """Where a run keeps its checkpoints, and how often it saves one: a time, or a number of steps.
+
+    `folder` may be a URL that fsspec can write to.
+    """
 
     folder: str | os.PathLike[str]
     every: timedelta | int = timedelta(minutes=10)
@@ -78,7 +83,7 @@ class Subject:
 
 class CheckpointStore:
     def __init__(self, folder: Path, subject: Subject, events: Events) -> None:
-        self.latest: Path | None = None
+        self.latest: Path | str | None = None
         self._folder = folder
         self._subject = subject
         self._events = events
@@ -88,7 +93,7 @@ class CheckpointStore:
     def restore(self) -> Cursor | None:
         """Loads the newest whole checkpoint into the scope."""
         damage = None
-        for path in _newest_first(self._folder):
+        for path in self._candidates():
             try:
                 files = folders.verified_files(path)
             except ModelFileError as error:
@@ -99,8 +104,15 @@ class CheckpointStore:
             return self._load(path, files)
         if damage:
             raise ModelFileError(f"{damage}. No whole checkpoint is left; start afresh, without resuming")
-        self._events.emit(Notice(f"There is no checkpoint in {self._folder}; starting afresh."))
+        self._events.emit(Notice(f"There is no checkpoint in {self._named(self._folder)}; starting afresh."))
         return None
+
+    def _candidates(self) -> Iterable[Path]:
+        return _newest_first(self._folder)
+
+    def _named(self, path: Path) -> Path | str:
+        """What users know `path` as."""
+        return path
 
     def _load(self, path: Path, files: dict[str, Path]) -> Cursor:
         if folders.TRAINING not in files:
@@ -113,14 +125,16 @@ class CheckpointStore:
                     f"{path}: cannot resume: the checkpoint is of a run with another {aspect}{numbers}; "
                     "restore that run's settings, or start afresh, without resuming"
                 )
-        subject.scope.update(read_tensors(files[folders.WEIGHTS]))
-        for name, tensor in read_tensors(files[folders.OPTIMIZER]).items():
-            (subject.notes if name in training.get("notes", ()) else subject.scope)[name] = tensor
+        for name, tensor in (read_whole(files, folders.WEIGHTS) | read_whole(files, folders.OPTIMIZER)).items():
+            if name in training.get("notes", ()):
+                subject.notes[name] = tensor
+            else:
+                store(subject.scope, name, tensor)
         subject.scope.seed = training["seed"]
         cursor = Cursor(**training["cursor"])
-        self.latest = path
+        self.latest = self._named(path)
         changed = "" if training["settings"] == subject.settings else ", with the optimiser's new settings"
-        self._events.emit(Notice(f"Resuming from {path}, after step {cursor.step:,}{changed}."))
+        self._events.emit(Notice(f"Resuming from {self.latest}, after step {cursor.step:,}{changed}."))
         return cursor
 
     def set_earlier_run_aside(self) -> None:
@@ -142,10 +156,11 @@ class CheckpointStore:
             text = f"Starting afresh. Moved an unfinished run's checkpoints to {aside}; move them back to resume it."
         self._events.emit(Notice(text))
 
-    def save(self, cursor: Cursor) -> None:
+    def save(self, cursor: Cursor, shards: Shards | None = None) -> None:
         subject, path = self._subject, self._folder / f"step-{cursor.step}"
-        rest = [name for name in subject.step.variables if name not in subject.model.variables]
-        noted = Scope(parent=subject.scope)
+        scope, split = (shards.scope, shards.names) if shards else (subject.scope, ())
+        rest = [name for name in subject.step.variables if name not in subject.model.variables and name not in split]
+        noted = Scope(parent=scope)
         for name, tensor in subject.notes.items():
             noted.move(name, tensor)
         training = {
@@ -156,20 +171,23 @@ class CheckpointStore:
             "notes": list(subject.notes),
         }
         writers: folders.Writers = {
-            **model_writers(subject.model, subject.scope, subject.schema),
+            **model_writers(subject.model, scope, subject.schema, but=split),
             folders.OPTIMIZER: partial(write_tensors, noted, [*rest, *subject.notes]),
             folders.TRAINING: partial(folders.write_json, training),
         }
+        self._commit(path, writers, shards.write if shards else None, cursor.finished)
+        self.latest = self._named(path)
+        self._events.emit(CheckpointSaved(cursor.step, self.latest))
+
+    def _commit(self, path: Path, writers: folders.Writers, parts: folders.PartWriter | None, finished: bool) -> None:
         folders.remove_unfinished(self._folder)
-        folders.write_folder(path, writers)
+        folders.write_folder(path, writers, parts)
         if path != self.latest:
             _remove_all(self._folder, but=(path, self.latest))
-        self.latest = path
-        if cursor.finished and self._superseded:
+        if finished and self._superseded:
             _remove_all(self._superseded, but=())
             with suppress(OSError):  # Someone has put other files there.
                 self._superseded.rmdir()
-        self._events.emit(CheckpointSaved(cursor.step, path))
 
 
 def _newest_first(folder: Path) -> list[Path]:
@@ -177,7 +195,7 @@ def _newest_first(folder: Path) -> list[Path]:
     return sorted(steps, key=steps.__getitem__, reverse=True)
 
 
-def _remove_all(folder: Path, but: tuple[Path | None, ...]) -> None:
+def _remove_all(folder: Path, but: tuple[Path | str | None, ...]) -> None:
     for path in _newest_first(folder):
         if path not in but:
             folders.remove_folder(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from oarlock.errors import DataError
 from oarlock.graph import Array, Program
@@ -13,6 +14,7 @@ from oarlock.train.events import Events
 from oarlock.train.measures import Measures
 from oarlock.train.pace import REFRESH_SECONDS, Pace
 from oarlock.train.report import Report
+from oarlock.train.workers import current_workers
 
 Results = Iterator[tuple[Feed, dict[str, Array]]]
 
@@ -27,27 +29,38 @@ def sweep(
 ) -> Report:
     """Hands each batch and its outputs to `consume`, which returns any metrics."""
 
-    def results(stream: Iterator[Feed]) -> Results:
+    def counted(results: Results) -> Results:
         count_rows, count = row_counter(program), 0
-        asked = time.perf_counter()
-        refresh_at = asked + REFRESH_SECONDS
-        for count, batch in enumerate(stream, 1):
-            pace.waited += time.perf_counter() - asked
-            outputs = function(batch)
+        refresh_at = time.perf_counter() + REFRESH_SECONDS
+        for count, (batch, outputs) in enumerate(results, 1):
             pace.rows += count_rows(batch)
             pace.first_step_at = pace.first_step_at or time.time()
             yield batch, outputs
-            if asked >= refresh_at:
+            if time.perf_counter() >= refresh_at:
                 events.emit(pace.progress(activity, fraction_done(batches, batch, count), {}, 0))
                 refresh_at = time.perf_counter() + REFRESH_SECONDS
-            asked = time.perf_counter()
         if not count:
             raise DataError(f"{activity.lower()} found no batches: the data is empty, or an iterator was used up")
 
+    # A program that carries state from batch to batch cannot be shared out.
+    workers = None if program.updates else current_workers()
+    with (workers.scoring if workers else _scoring)(executor, program, batches) as (pace, results):
+        metrics = consume(counted(results))
+        return pace.report(pace.seconds, metrics)
+
+
+@contextmanager
+def _scoring(executor: Executor, program: Program, batches: Batches) -> Iterator[tuple[Pace, Results]]:
+    def results() -> Results:
+        asked = time.perf_counter()
+        for batch in stream:
+            pace.waited += time.perf_counter() - asked
+            yield batch, function(batch)
+            asked = time.perf_counter()
+
     with compile_and_read(executor, program, batches) as (function, stream):
         pace = Pace(function, executor.threads)
-        metrics = consume(results(stream))
-        return pace.report(pace.seconds, metrics)
+        yield pace, results()
 
 
 def evaluate(executor: Executor, measures: Measures, batches: Batches, events: Events) -> Report:

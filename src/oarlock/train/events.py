@@ -58,7 +58,8 @@ class EpochEnded:
 @dataclass(frozen=True)
 class CheckpointSaved:
     step: int
-    path: Path
+    path: Path | str
+    """Text where it is a URL."""
 
 
 @dataclass(frozen=True)

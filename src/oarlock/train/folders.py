@@ -31,10 +31,22 @@ _FILES = (MANIFEST, GRAPH, FEATURES, VOCABULARIES, WEIGHTS, TRAINING, *FOR_UPDAT
 FOR_SCORING = (GRAPH, FEATURES, VOCABULARIES, WEIGHTS)
 _BY_PRODUCTS = (REPORT, ABOUT, f".{REPORT}.partial", f".{ABOUT}.partial", ".DS_Store", "Thumbs.db")
 _FORMAT_VERSION = 1
+_PART = re.compile(r"(weights|optimizer)(?:-[0-9]+){3}(\.safetensors)")
 _NUMBERED = re.compile(r"(?P<number>0|[1-9][0-9]*)|\.(?P<replaced>0|[1-9][0-9]*)\.replaced")
 
 Writers = Mapping[str, Callable[[Path], object]]
 """By file name, a function that writes the file at the path that it is given."""
+PartWriter = Callable[[str], dict[str, str]]
+"""Has further files written into the folder that it is given, and returns their checksums by name."""
+
+
+def whole_name(name: str) -> str:
+    """The file that `name` holds a part of, or else `name`."""
+    return part[1] + part[2] if (part := _PART.fullmatch(name)) else name
+
+
+def is_ours(name: str) -> bool:
+    return whole_name(name) in (*_FILES, *_BY_PRODUCTS)
 
 
 class Version(NamedTuple):
@@ -93,7 +105,7 @@ def check_destination(path: Path) -> None:
                     f"{path}: will not be overwritten, since it holds versions of a model, up to {newest.name}; "
                     f"save the next one as {next_version(path)}, or somewhere else"
                 )
-            if foreign := [name for name in names if not (ours and name in (*_FILES, *_BY_PRODUCTS))]:
+            if foreign := [name for name in names if not (ours and is_ours(name))]:
                 raise ModelFileError(
                     f"{path}: will not be overwritten, since it holds {foreign[0]}, which Oarlock did not write; "
                     "move it, or save somewhere else"
@@ -113,7 +125,7 @@ def check_new(path: Path) -> None:
         raise ModelFileError(f"{path}: holds a model already, which will not be replaced; name a new folder")
 
 
-def write_folder(path: Path, writers: Writers) -> None:
+def write_folder(path: Path, writers: Writers, parts: PartWriter | None = None) -> None:
     """A kill or a full disk at any moment leaves either the earlier folder or the new one readable."""
     check_destination(path)
     target = path.resolve()
@@ -124,6 +136,7 @@ def write_folder(path: Path, writers: Writers) -> None:
         for name, write in writers.items():
             write(partial / name)
         checksums = {name: checksum(partial / name) for name in writers if name not in _BY_PRODUCTS}
+        checksums |= parts(str(partial)) if parts else {}
         write_json({"format": _FORMAT_VERSION, "sha256": checksums}, partial / MANIFEST)
         for file in partial.iterdir():
             shutil.copymode(partial / MANIFEST, file)  # safetensors makes files that only their owner can read.
@@ -175,7 +188,7 @@ def verified_files(path: Path, needed: Collection[str] = _FILES) -> dict[str, Pa
     try:
         checksums = _read_manifest(path / MANIFEST)
         for name, expected in checksums.items():
-            if name in needed and checksum(path / name) != expected:
+            if whole_name(name) in needed and checksum(path / name) != expected:
                 raise ModelFileError(f"{path / name}: the file is truncated or damaged; its checksum does not match")
     except OSError as error:
         raise ModelFileError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from error
@@ -194,7 +207,9 @@ def _read_manifest(path: Path) -> dict[str, str]:
     match manifest:
         case {"format": int(version)} if version != _FORMAT_VERSION:
             raise ModelFileError(f"{path}: has format {version}, and this Oarlock reads {_FORMAT_VERSION}; upgrade")
-        case {"format": int(), "sha256": dict(checksums)} if {GRAPH, WEIGHTS} <= checksums.keys() <= {*_FILES}:
+        case {"format": int(), "sha256": dict(checksums)} if (
+            {GRAPH, WEIGHTS} <= {*map(whole_name, checksums)} <= {*_FILES}
+        ):
             return checksums
     raise ModelFileError(f"{path}: the file is truncated or damaged")
 

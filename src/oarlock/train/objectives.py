@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oarlock import optim
-from oarlock.graph import Array, Parameter, Value
+from oarlock.graph import Array, Parameter, Value, Variable
 from oarlock.graph.node import refuse
 from oarlock.optim import Optimizer
+from oarlock.passes.gradients import Differentiate, sparse_gradients
 from oarlock.runtime import Scope
 
 
@@ -33,7 +34,9 @@ class Objectives:
             (each.optimizer, own, [x for x in optim.select(own, each.parameters) if x.name not in still])
             for each, own in zip(objectives, losses, strict=True)
         ]
-        self.updates = optim.together(*(optimizer.updates(own, moving) for optimizer, own, moving in self._parts))
+
+    def updates(self, differentiate: Differentiate = sparse_gradients) -> dict[Variable, Value]:
+        return optim.together(*(each.updates(own, moving, differentiate) for each, own, moving in self._parts))
 
     def prune(self, scope: Scope) -> None:
         optim.prune(self._everything, scope)

@@ -6,14 +6,17 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from oarlock.runtime import Function
 from oarlock.train.events import Progressed
 from oarlock.train.report import Report
 
 REFRESH_SECONDS = 0.5
 _SAMPLES = 20
+
+
+class Compiled(Protocol):
+    compile_seconds: float
 
 
 class _Sample(NamedTuple):
@@ -26,7 +29,7 @@ class _Sample(NamedTuple):
 class Pace:
     """The clock starts when this is made. The loop that owns it adds to `rows` and `waited`."""
 
-    def __init__(self, function: Function, threads: int, fraction: float | None = 0.0) -> None:
+    def __init__(self, function: Compiled, threads: int, fraction: float | None = 0.0) -> None:
         self.rows = 0
         self.waited = 0.0
         self.first_step_at: float | None = None

@@ -6,9 +6,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import NoReturn
 
 from oarlock.backends import Pending
@@ -26,13 +25,15 @@ from oarlock.train.batches import (
     read,
     row_counter,
 )
-from oarlock.train.checkpoints import Checkpoints, CheckpointStore, Cursor, Subject
+from oarlock.train.checkpoints import Checkpoints, Cursor, Subject
 from oarlock.train.evaluation import evaluate
 from oarlock.train.events import EpochEnded, EpochStarted, Events, Notice, Progressed, StepEnded
 from oarlock.train.interrupts import Interrupt
 from oarlock.train.measures import Measures, recent_window
 from oarlock.train.pace import REFRESH_SECONDS, Pace
+from oarlock.train.remote_checkpoints import open_store
 from oarlock.train.report import Report
+from oarlock.train.row_files import Shards
 from oarlock.train.stopping import BestEpoch
 
 FETCHED = "fetched/"
@@ -74,7 +75,7 @@ class Run:
         ]
         self._under_way: deque[tuple[Pending, int, Feed, int]] = deque()
         self._recent: deque[tuple[int, Mapping[str, Array]]] = deque()
-        self._store = checkpoints and CheckpointStore(Path(checkpoints.folder), subject, events)
+        self._store = checkpoints and open_store(checkpoints.folder, subject, events)
         restored = self._store.restore() if self._store and checkpoints and checkpoints.resume else None
         self.resumed = restored is not None
         self._cursor = restored or Cursor()
@@ -97,12 +98,7 @@ class Run:
             state = "of a run that stopped early" if gave_up else "past the last epoch"
             self._events.emit(Notice(f"The checkpoint is {state}, so there is nothing to train."))
             return Report(0, 0.0, 0.0, 0.0, None, self._go_back(self._cursor.epoch - 1) or self._validate() or {})
-        start = self._cursor.batches, self._cursor.position
-        with (
-            compile_and_read(self._executor, self._subject.step, self._batches, *start) as (self._function, stream),
-            self._interrupt.deferred(),
-        ):
-            self._pace = Pace(self._function, self._executor.threads, self._overall_fraction())
+        with self._started() as stream, self._interrupt.deferred():
             self._save_at = time.perf_counter() + self._save_seconds
             self._train(stream)
             while True:
@@ -114,6 +110,14 @@ class Run:
                 self._cursor = Cursor(self._cursor.epoch + 1, self._cursor.step)
                 with closing(read(self._batches)) as following:
                     self._train(following)
+
+    @contextmanager
+    def _started(self) -> Iterator[Iterator[Feed]]:
+        """Compiles, starts the clock, and gives the rest of the epoch's batches."""
+        start = self._cursor.batches, self._cursor.position
+        with compile_and_read(self._executor, self._subject.step, self._batches, *start) as (self._function, stream):
+            self._pace = Pace(self._function, self._executor.threads, self._overall_fraction())
+            yield stream
 
     def _train(self, stream: Iterator[Feed]) -> None:
         """The rest of an epoch. This loop runs between steps of a tenth of a millisecond, so it only counts."""
@@ -152,8 +156,12 @@ class Run:
             self._end_steps()  # If one of them failed, that came before whatever ended the loop.
         if batch is not None:
             self._mark(batch)
-        elif not cursor.batches:
-            raise DataError(f"epoch {cursor.epoch} found no batches: the data is empty, or an iterator was used up")
+        self._require_batches()
+
+    def _require_batches(self) -> None:
+        if not self._cursor.batches:
+            epoch = self._cursor.epoch
+            raise DataError(f"epoch {epoch} found no batches: the data is empty, or an iterator was used up")
 
     def _end_steps(self, leaving: int = 0) -> None:
         """Waits for the steps that are under way, oldest first."""
@@ -233,10 +241,10 @@ class Run:
             self._cursor.position = position_after(self._batches, batch)
             self._cursor.fraction = fraction_done(self._batches, batch, self._cursor.batches)
 
-    def _save(self) -> None:
+    def _save(self, shards: Shards | None = None) -> None:
         if self._store:
             with self._pace.paused():
-                self._store.save(self._cursor)
+                self._store.save(self._cursor, shards)
             self._save_at = time.perf_counter() + self._save_seconds
 
     def _stop_if_interrupted(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
@@ -18,7 +18,8 @@ from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import folders
 from oarlock.train.about import About
 from oarlock.train.batches import Feed
-from oarlock.train.tensors import check_tensors, read_tensors, write_tensors
+from oarlock.train.row_files import read_whole
+from oarlock.train.tensors import check_tensors, write_tensors
 
 if TYPE_CHECKING:
     from oarlock.features.encoder import Encoder
@@ -75,7 +76,7 @@ def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack
         program = from_json(files[folders.GRAPH].read_bytes())
     except ModelFileError as error:
         raise ModelFileError(f"{files[folders.GRAPH]}: {error}") from None
-    weights = read_tensors(files[folders.WEIGHTS], mapped)
+    weights = read_whole(files, folders.WEIGHTS, mapped)
     check_tensors(weights, program.variables, files[folders.WEIGHTS])
     schema = read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
     return SavedModel(program, Executor(scope=Scope.sharing(weights), frozen=True, **options), schema)
@@ -93,7 +94,7 @@ def read_schema(path: Path) -> Schema:
 
 
 def read_weights(path: Path) -> dict[str, Array]:
-    return read_tensors(folders.resolve(path).files[folders.WEIGHTS])
+    return read_whole(folders.resolve(path).files, folders.WEIGHTS)
 
 
 def save(
@@ -103,12 +104,13 @@ def save(
     folders.write_folder(path, {**model_writers(Program(outputs), scope, schema), **record})
 
 
-def model_writers(program: Program, scope: Scope, schema: Schema | None) -> folders.Writers:
-    for variable in program.variables.values():
-        scope.initialize(variable)
+def model_writers(program: Program, scope: Scope, schema: Schema | None, but: Collection[str] = ()) -> folders.Writers:
+    names = [name for name in program.variables if name not in but]
+    for name in names:
+        scope.initialize(program.variables[name])
     writers: folders.Writers = {
         folders.GRAPH: lambda path: path.write_text(to_json(program), encoding="utf-8"),
-        folders.WEIGHTS: partial(write_tensors, scope, program.variables),
+        folders.WEIGHTS: partial(write_tensors, scope, names),
     }
     if schema is None:
         return writers

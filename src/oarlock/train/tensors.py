@@ -19,11 +19,14 @@ MAPPED_BYTES = 64 << 20
 _ELEMENT_TYPES = dict(zip(("BOOL", "U8", "I32", "I64", "F16", "BF16", "F32", "F64"), DTYPES, strict=True))
 
 
+def require_finite(name: str, tensor: Array) -> Array:
+    if not np.isfinite(tensor).all():
+        raise NonFiniteError(f"{name} holds a NaN or an infinity, so nothing was saved")
+    return tensor
+
+
 def write_tensors(scope: Scope, names: Iterable[str], path: Path) -> None:
-    tensors = {name: np.asarray(scope.view(name), order="C") for name in names}
-    for name, tensor in tensors.items():
-        if not np.isfinite(tensor).all():
-            raise NonFiniteError(f"{name} holds a NaN or an infinity, so nothing was saved")
+    tensors = {name: require_finite(name, np.asarray(scope.view(name), order="C")) for name in names}
     try:
         save_file(tensors, path)
     except SafetensorError as error:

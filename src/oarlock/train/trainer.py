@@ -26,6 +26,7 @@ from oarlock.train.objectives import Objective, Objectives
 from oarlock.train.report import Report
 from oarlock.train.run import FETCHED, Run
 from oarlock.train.stopping import BestEpoch, EarlyStopping
+from oarlock.train.workers import current_workers
 
 
 class Trainer:
@@ -64,7 +65,8 @@ class Trainer:
         checked = self._measures.outputs | {"loss": ops.require_finite(loss, "the loss")}
         fetched = {FETCHED + name: value for name, value in (fetch or {}).items()}
         self._objectives = Objectives(loss, optimizer, frozen)
-        self.step_program = Program(checked | fetched, self._objectives.updates)
+        self._step_outputs = checked | fetched
+        self.step_program = Program(self._step_outputs, self._objectives.updates())
         self._averaged: Executor | None = None
         self._events = Events()
         self._display = Display(self._events)
@@ -103,7 +105,8 @@ class Trainer:
         subject = Subject(self.step_program, model, self.scope, self.schema, getattr(batches, "batch_size", None))
         best = BestEpoch(early_stopping, subject, self._measures.higher_is_better) if early_stopping else None
         with self._display.showing(self.progress):
-            run = Run(
+            workers = current_workers()
+            run = (workers.runner(self._step_outputs, self._objectives.updates) if workers else Run)(
                 self.executor,
                 subject,
                 self._measures,

@@ -11,12 +11,15 @@ from oarlock.graph.body import loop_counters
 from oarlock.graph.naming import full_name
 from oarlock.graph.node import digest
 from oarlock.graph.ops import elementwise as e
-from oarlock.graph.ops.markers import accrue
+from oarlock.graph.ops.markers import accrue, named
 from oarlock.graph.ops.sources import Variable, arange, constant, size_value
 from oarlock.graph.ops.views import reshape
 from oarlock.graph.sizes import Shape, Size, as_shape, product
 from oarlock.graph.types import HALVES
 from oarlock.graph.value import Value
+
+PLACES = "random/places"
+"""Names the elements' numbers, which a worker shifts to those of its rows in the whole batch."""
 
 
 def scrambled(x: Value) -> Value:
@@ -44,7 +47,7 @@ def random_bits(shape: Iterable[Size | str]) -> Value:
 
 def keyed_bits(key: Value, sizes: Shape) -> Value:
     """Uniform int32 values that follow from an int64 scalar."""
-    places = reshape(arange(product(sizes)), sizes).astype("int32")
+    places = named(reshape(arange(product(sizes)), sizes).astype("int32"), PLACES)
     return scrambled(scrambled(places + key.astype("int32")) ^ e.shift_right(key, 32).astype("int32"))
 
 

@@ -97,9 +97,13 @@ class Variable(Value):
 
     def first_contents(self, seed: int) -> Array:
         """Depends on the seed and the name alone, so adding a layer does not change how the others start."""
+        return self.drawn(resolve_shape(self.shape, {}), self.generator(seed))
+
+    def generator(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng(int(digest(seed, self.name), 16))
+
+    def drawn(self, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
         assert self.initializer is not None
-        shape = resolve_shape(self.shape, {})
-        generator = np.random.default_rng(int(digest(seed, self.name), 16))
         return np.broadcast_to(np.asarray(self.initializer(shape, generator), self.dtype), shape)
 
 

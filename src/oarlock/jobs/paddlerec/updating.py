@@ -14,7 +14,8 @@ from oarlock.jobs.updating import Request, Updated
 from oarlock.runtime import Scope
 from oarlock.train import folders
 from oarlock.train.about import Training, source_name
-from oarlock.train.tensors import check_tensors, read_tensors
+from oarlock.train.row_files import read_whole
+from oarlock.train.tensors import check_tensors
 
 
 def update_paddlerec(request: Request) -> Updated:
@@ -33,9 +34,9 @@ def update_paddlerec(request: Request) -> Updated:
     marks = local_marks(data)
     if not request.again:
         request.continuation.refuse_repeats(marks)
-    weights = read_tensors(files[folders.WEIGHTS])
+    weights = read_whole(files, folders.WEIGHTS)
     check_tensors(weights, Program(job.task.outputs).variables, files[folders.WEIGHTS])
-    state = read_tensors(files[folders.OPTIMIZER]) if folders.OPTIMIZER in files else {}  # An import has none.
+    state = read_whole(files, folders.OPTIMIZER) if folders.OPTIMIZER in files else {}  # An import has none.
     trainer = job.task.trainer(job.optimizer, Scope(weights | state, seed=job.seed), request.engine)
     trainer.progress = request.progress
     del weights, state

@@ -22,7 +22,7 @@ from oarlock.jobs.tables.job import Reading, TableJob
 from oarlock.jobs.tables.tasks import Task
 from oarlock.train import Trainer, folders
 from oarlock.train.about import source_name
-from oarlock.train.tensors import read_tensors
+from oarlock.train.row_files import read_whole
 
 _KEPT = (
     "epochs",
@@ -96,7 +96,7 @@ def carry_over(
 
     A new key starts from the row that it fell back to, so that growing changes no score.
     """
-    weights, state = read_tensors(files[folders.WEIGHTS]), read_tensors(files[folders.OPTIMIZER])
+    weights, state = read_whole(files, folders.WEIGHTS), read_whole(files, folders.OPTIMIZER)
     tables, scope = [table.weight.name for table in task.fields.tables.values()], trainer.scope
     variables = Program(task.outputs).variables | trainer.step_program.variables
 

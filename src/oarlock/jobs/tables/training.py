@@ -71,6 +71,7 @@ def train_table(
     save_every: timedelta | int = Checkpoints.every,
     progress: bool = True,
     tensorboard: str | os.PathLike[str] | None = None,
+    checkpoints_at: str | None = None,
 ) -> Trained:
     """Saves the best epoch's model, and a report, at `out`. Until then, checkpoints are kept in `OUT.checkpoints`."""
     tell = say if progress else lambda text: None
@@ -78,7 +79,7 @@ def train_table(
     checkpoints = None
     if out is not None:
         folders.check_destination(out := Path(out).expanduser())
-        checkpoints = Checkpoints(f"{out.resolve()}.checkpoints", save_every, resume)
+        checkpoints = Checkpoints(checkpoints_at or f"{out.resolve()}.checkpoints", save_every, resume)
         if tensorboard is not None:
             check_apart(tensorboard, out)
     with ExitStack() as stack:
@@ -120,7 +121,8 @@ def train_table(
             writers = updatable_writers(trainer, model.executor, About(model_name(job), (training,)), continuation)
             folders.write_folder(out, {**writers, folders.SIGHTINGS: prepared.copy_sightings})
             tell(f"Saved the model: {out}")
-            _remove_checkpoints(Path(checkpoints.folder))
+            if not checkpoints_at:
+                _remove_checkpoints(Path(checkpoints.folder))
             if test is None:
                 _record_validation(recording, task, model.executor, prepared)
     validated = report.metrics if validation else None

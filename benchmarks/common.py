@@ -1,11 +1,12 @@
 """What the benchmarks share: the reference folder, the peers, and running Oarlock's command line."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+SHARED = Path(os.environ.get("OARLOCK_SHARED") or Path(__file__).resolve().parents[2] / "shared")
 
 
 def run_json(*command, **options):

@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def shared():
     """The folder of reference data that lies beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
+    folder = Path(os.environ.get("OARLOCK_SHARED") or Path(__file__).resolve().parents[2] / "shared")
     if not folder.is_dir():
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("needs the reference data in ../shared")
@@ -25,6 +25,24 @@ def private_compile_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["reference", "cpu", "torch"])
+def pytest_addoption(parser):
+    parser.addoption("--torch-device", default="cpu", help="for the torch back end: cpu, cuda, or mock for a mock GPU")
+    parser.addoption("--torch-stage", choices=["captured", "fused"], help="taken from each program's first call on")
+
+
+@pytest.fixture
+def torch_backend(request, monkeypatch):
+    """The back end's name, with the command line's choices in force."""
+    device, stage = request.config.getoption("--torch-device"), request.config.getoption("--torch-stage")
+    if device != "cpu" or stage:
+        from tests.backends.torch.gpus import redirect
+
+        redirect(monkeypatch, device, stage)
+    return "torch"
+
+
+@pytest.fixture(params=["reference", "cpu", pytest.param("torch", marks=pytest.mark.torch_backend)])
 def backend(request):
+    if request.param == "torch":
+        request.getfixturevalue("torch_backend")
     return request.param

@@ -60,5 +60,6 @@ def test_json_keeps_the_reference_program(trial):
     assert ok.from_json(ok.to_json(trial.graph.program)).key == trial.graph.program.key, trial.description
 
 
-def test_torch_agrees(trial):
-    trial.check(trial.graph.run("torch"))
+@pytest.mark.torch_backend
+def test_torch_agrees(trial, torch_backend):
+    trial.check(trial.graph.run(torch_backend))

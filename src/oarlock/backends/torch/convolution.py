@@ -46,12 +46,15 @@ def _both_ways(op: Einsum, node: Node) -> list[list[tuple[str, Value]]]:
 
 
 def suits_library(op: Windows, source: Value, *others: Value) -> bool:
-    """Floats, in up to three fixed axes of space, with no size that depends on data."""
+    """Every window over up to three fixed axes of floats, with no size that depends on data."""
     fixed = (*op.counts, *op.taps, *source.shape[op.axis : op.axis + len(op.counts)])
     return (
         source.dtype in FLOATS
         and len(op.counts) <= 3
         and all(isinstance(size, int) and size > 0 for size in fixed)
+        and all(
+            resolve(room, {}) < stride for room, stride in zip(op.requirements([source.type]), op.strides, strict=True)
+        )
         and all(upper_bound(size) == size for x in (source, *others) for size in x.shape)
     )
 
@@ -95,14 +98,14 @@ class _Convolution:
 
     def forward(self, frame: Frame, op: Einsum, node: Node, x: Tensor, weight: Tensor) -> Tensor:
         if not x.numel() or not weight.numel():
-            return _zeros(frame, node)
+            return zero_result(frame, node)
         options = self._options(x, self.source, transposed=False)
         y = torch.convolution(self._laid_out(x, "source"), self._laid_out(weight, "weight"), None, *options)
         return self._restored(frame, node, y, "result")
 
     def to_input(self, frame: Frame, op: OverlapAdd, node: Node, g: Tensor, weight: Tensor) -> Tensor:
         if not g.numel() or not weight.numel():
-            return _zeros(frame, node)
+            return zero_result(frame, node)
         options = self._options(g, self.result, transposed=True)
         x = torch.convolution(self._laid_out(g, "result"), self._laid_out(weight, "weight"), None, *options)
         for axis, length in enumerate(frame.shape(op.lengths), 2):
@@ -111,7 +114,7 @@ class _Convolution:
 
     def to_weight(self, frame: Frame, op: Einsum, node: Node, x: Tensor, g: Tensor) -> Tensor:
         if not x.numel() or not g.numel():
-            return _zeros(frame, node)
+            return zero_result(frame, node)
         options = self._options(x, self.source, transposed=False)
         x, g = self._laid_out(x, "source"), self._laid_out(g, "result")
         if x.dtype == torch.float16 and g.numel() // g.shape[1] > torch.finfo(x.dtype).max:
@@ -135,6 +138,6 @@ class _Convolution:
         return ungrouped(x.movedim(1, -1), "".join(self.axes[role]), extents, term).to(torch_dtype(value.dtype))
 
 
-def _zeros(frame: Frame, node: Node) -> Tensor:
+def zero_result(frame: Frame, node: Node) -> Tensor:
     (value,) = node.outputs
     return torch.zeros(frame.shape(value.shape), dtype=torch_dtype(value.dtype), device=frame.place)

@@ -9,6 +9,7 @@ from torch import Tensor
 from oarlock.backends.torch.convolution import claim_convolution
 from oarlock.backends.torch.frame import Frame
 from oarlock.backends.torch.loops import Loop, claim_running_sum, waits_on_host
+from oarlock.backends.torch.pooling import claim_pooling
 from oarlock.backends.torch.tasks import Task, primitive
 from oarlock.graph import Value
 from oarlock.graph.node import Node, sizes_first
@@ -35,7 +36,7 @@ class Schedule:
         self._tasks.reverse()
 
     def _task(self, node: Node, wanted: set[str]) -> Task:
-        if claimed := claim_convolution(node) or claim_running_sum(node):
+        if claimed := claim_convolution(node) or claim_pooling(node) or claim_running_sum(node):
             return claimed
         if not isinstance(node.op, Scan):
             return primitive(node)

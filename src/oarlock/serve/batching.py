@@ -38,11 +38,14 @@ class Batcher:
         self._rows_a_second = 0.0
         self._worker = ThreadPoolExecutor(1, "oarlock-scoring")
 
-    def submit(self, request: Request, since: float) -> asyncio.Future[Answer]:
+    def require_room(self) -> None:
         if len(self.waiting) >= self._limits.queue:
             raise overloaded(f"{len(self.waiting):,} requests are waiting")
+
+    def submit(self, request: Request) -> asyncio.Future[Answer]:
+        self.require_room()
         loop = asyncio.get_running_loop()
-        self.waiting.append(_Waiting(request, answer := loop.create_future(), since))
+        self.waiting.append(_Waiting(request, answer := loop.create_future(), time.perf_counter()))
         if not self._busy:
             self._busy = True
             loop.call_soon(self._start)  # By then, the other requests that were read with this one are in.

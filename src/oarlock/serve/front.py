@@ -51,11 +51,12 @@ class Front:
                 raise Refusal(415, "the body is compressed; send plain JSON")
             if int(headers.get(b"content-length", 0)) > self._limits.body_bytes:
                 raise too_large("the body", self._limits)
+            self._batcher.require_room()  # Before any work on the body.
             message = await receive()
             body = await self._rest(message, receive) if message.get("more_body") else message.get("body", b"")
             held = self._hold(len(body))
             request = parse(body, ranks, self._limits)
-            answer = await self._batcher.submit(request, time.perf_counter())
+            answer = await self._batcher.submit(request)
             if answer.status == 200:
                 traffic.rows += len(request.rows)
                 traffic.seconds += (seconds := time.perf_counter() - started)

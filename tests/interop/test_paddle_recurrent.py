@@ -1,11 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 import oarlock as ok
 from oarlock import nn
 from oarlock.errors import ModelFileError, OarlockError
-from oarlock.interop import paddle_cell_weights, read_paddle_parameters
+from oarlock.interop import load_paddle_weights, paddle_cell_weights
 from tests.interop.old_files import paddle_bytes
 
 H, INPUTS = 5, 3
@@ -28,7 +30,14 @@ def grumemory(projected, weight, bias):
         yield (h := (1 - z) * h + z * np.tanh(row[2 * H :] + (r * h) @ state_weight))
 
 
+def recurrent(projected, weight, bias):
+    h = np.zeros(H)
+    for row in projected + bias:
+        yield (h := np.tanh(row + h @ weight.reshape(H, H)))
+
+
 KINDS = {
+    "rnn": (lambda **options: nn.RNN(H, **options), recurrent, 1, 1),
     "lstm": (lambda **options: nn.LSTM(H, peepholes=True, **options), lstmemory, 4, 7),
     "gru": (lambda **options: nn.GRU(H, reset_after=False, **options), grumemory, 3, 3),
 }
@@ -46,11 +55,10 @@ def test_a_folder_of_parameters_gives_what_paddle_computes(kind, backend, tmp_pa
     names = ["_rnn.w0", "_rnn.wbias", "_fc.w0", "_fc.wbias"]
     for name, array in zip(names, stored, strict=True):
         (tmp_path / name).write_bytes(paddle_bytes(array))
-    layer, executor, old = make(), ok.Executor(backend), read_paddle_parameters(tmp_path)
+    layer, executor = make(), ok.Executor(backend)
     outputs, _ = layer(ok.ragged_input("x", (INPUTS,)))
-    converted = paddle_cell_weights(layer.cells[0][False], *(old[name] for name in names))
-    assert converted.keys() == ok.Program({"y": outputs.rows}).variables.keys()
-    executor.scope.update(converted)
+    converting = {layer.cells[0][False]: ("rnn", "fc")}
+    assert load_paddle_weights(tmp_path, outputs.rows, executor.scope, converting=converting) == ([], [])
     expected = list(formulas(words @ stored[2].reshape(INPUTS, -1) + stored[3], *stored[:2]))
     np.testing.assert_allclose(executor.run(outputs.rows, {"x": [words]}), expected, atol=1e-5)
 
@@ -69,9 +77,11 @@ def test_a_reversed_layer_on_a_projected_input_with_the_dimensions_of_a_tar(kind
 
 def test_what_does_not_fit_is_refused():
     weight, bias, projection = drawn(3 * H * H, 3 * H, (INPUTS, 3 * H))
-    for other in (nn.GRUCell(H), nn.LSTMCell(H), nn.RNNCell(H)):
+    for other in (nn.GRUCell(H), nn.LSTMCell(H), nn.RNN(H)):
         with pytest.raises(OarlockError, match="reset_after=False"):
             paddle_cell_weights(other, weight, bias)
+    with pytest.raises(OarlockError, match="only if gate_activation"):
+        paddle_cell_weights(nn.GRUCell(H, reset_after=False, gate_activation=nn.relu), weight, bias)
     cell = nn.GRUCell(H, reset_after=False)
     with pytest.raises(OarlockError, match="build the model"):
         paddle_cell_weights(cell, weight, bias, projection)
@@ -84,3 +94,19 @@ def test_what_does_not_fit_is_refused():
     ]:
         with pytest.raises(ModelFileError, match=message):
             paddle_cell_weights(cell, *arrays)
+
+
+def test_a_crf_scores_paths_as_paddles_does(tmp_path):
+    weight, emissions = drawn((H + 2, H), (3, H))
+    (tmp_path / "___crf_layer_0__.w0").write_bytes(paddle_bytes(weight))
+    x, crf, executor = ok.ragged_input("x", (H,)), nn.CRF(), ok.Executor("reference")
+    losses = crf(x, ok.ragged_input("tags", (), "int64", like=x))
+    with pytest.raises(ModelFileError, match=r"has no _crf\.w0; it has ___crf"):
+        load_paddle_weights(tmp_path, losses, executor.scope, converting={crf: "crf"})
+    load_paddle_weights(tmp_path, losses, executor.scope, converting={crf: "crf_layer_0"})
+
+    def score(a, b, c):
+        return weight[0, a] + weight[2 + a, b] + weight[2 + b, c] + weight[1, c] + emissions[[0, 1, 2], [a, b, c]].sum()
+
+    expected = logsumexp([score(*path) for path in itertools.product(range(H), repeat=3)]) - score(4, 0, 2)
+    np.testing.assert_allclose(executor.run(losses, {"x": [emissions], "tags": [[4, 0, 2]]}), [expected], 1e-5)

@@ -5,6 +5,7 @@ from torch.nn.utils import rnn
 
 import oarlock as ok
 from oarlock import nn
+from tests.nn.oracle import assert_matches_torch
 
 X = ok.ragged_input("x", (3,), "float64")
 
@@ -97,3 +98,22 @@ def test_a_memory_makes_two_halves_give_what_the_whole_gives(backend):
             for half in np.split(given, 2)
         ]
         np.testing.assert_allclose(halves[1]["h"], whole, atol=1e-12)
+
+
+def test_each_activation_of_a_cell_can_be_chosen(backend):
+    options = {"activation": nn.relu, "gate_activation": ok.cos}
+    x, h, c = (ok.input(name, ("batch", 3), "float64") for name in "xhc")
+    lstm = nn.LSTMCell(3, state_activation=ok.sin, name="lstm", **options)
+    gru = nn.GRUCell(3, name="gru", **options)
+
+    def expected(t):
+        def shares(cell):
+            return t["x"] @ t[f"{cell}.input_weight"] + t[f"{cell}.bias"], t["h"] @ t[f"{cell}.hidden_weight"]
+
+        i, f, candidate, o = sum(shares("lstm")).chunk(4, 1)
+        (xr, xz, xn), (hr, hz, hn) = (each.chunk(3, 1) for each in shares("gru"))
+        new, z = (xn + (xr + hr).cos() * (hn + t["gru.hidden_bias"])).relu(), (xz + hz).cos()
+        return torch.cat([o.cos() * (f.cos() * t["c"] + i.cos() * candidate.relu()).sin(), z * t["h"] + (1 - z) * new])
+
+    feeds = dict(zip("xhc", np.random.default_rng(0).normal(size=(3, 5, 3)), strict=True))
+    assert_matches_torch(backend, ok.concat([lstm(x, [h, c])[0], gru(x, [h])[0]]), expected, feeds)

@@ -1,6 +1,6 @@
-"""The weights of PaddlePaddle's lstmemory and grumemory of 2017, as those of Oarlock's cells.
+"""The weights of PaddlePaddle's recurrent layers and CRF of 2017, as those of Oarlock's.
 
-Those layers take an input that another layer has projected to their gates, and a cell holds that projection too.
+A recurrent layer's input was projected to its gates by another layer, and a cell holds that projection too.
 """
 
 from __future__ import annotations
@@ -8,9 +8,10 @@ from __future__ import annotations
 import numpy as np
 
 from oarlock.errors import ModelFileError, OarlockError
-from oarlock.graph import Array
+from oarlock.graph import Array, Parameter
 from oarlock.interop.weights import as_weight
-from oarlock.nn import Cell, GRUCell, LSTMCell
+from oarlock.nn import CRF, Cell, GRUCell, LSTMCell, RNNCell, sigmoid
+from oarlock.nn.layer import Layer
 
 
 def paddle_cell_weights(
@@ -20,12 +21,15 @@ def paddle_cell_weights(
 
     `weight` and `bias` are the recurrent layer's. Without a `projection`, the cell's input is that layer's own.
     """
-    is_lstm = isinstance(cell, LSTMCell) and cell.peepholes
-    if not is_lstm and not (isinstance(cell, GRUCell) and not cell.reset_after):
-        raise OarlockError("Paddle's weights fit an LSTMCell with peepholes=True, or a GRUCell with reset_after=False")
-    if not cell.parameters:
-        raise OarlockError(f"{cell.name} has no parameters yet; build the model before converting its weights")
-    width, gates, wanted = cell.width, cell.gates * cell.width, cell.parameters["input_weight"]
+    is_lstm, is_gru = isinstance(cell, LSTMCell) and cell.peepholes, isinstance(cell, GRUCell) and not cell.reset_after
+    if not (is_lstm or is_gru or isinstance(cell, RNNCell)):
+        raise OarlockError(
+            "Paddle's weights fit an RNNCell, an LSTMCell with peepholes=True, or a GRUCell with reset_after=False; "
+            "a layer's cells are layer.cells[depth][is_reversed]"
+        )
+    if is_gru and cell.gate_activation is not sigmoid:
+        raise OarlockError(f"{cell.name}: Paddle's update gate can be converted only if gate_activation is nn.sigmoid")
+    width, gates, wanted = cell.width, cell.gates * cell.width, _built(cell, "input_weight")
     inputs = cell.fixed_size(wanted, 0)
 
     def checked(role: str, array: Array, *shape: int) -> Array:
@@ -35,18 +39,33 @@ def paddle_cell_weights(
             raise ModelFileError(f"{cell.name}: wants a {role} of the shape {shape}, or flat, and got {array.shape}")
         return as_weight(cell.name, role, array, wanted.dtype).reshape(shape)
 
-    weight, bias = checked("weight", weight, width, gates), checked("bias", bias, (7 if is_lstm else 3) * width)
+    weight, bias = checked("weight", weight, width, gates), checked("bias", bias, 7 * width if is_lstm else gates)
     projection = checked("projection", np.eye(gates) if projection is None else projection, inputs, gates)
     offset = 0 if projection_bias is None else checked("projection_bias", projection_bias, gates)
-    if not is_lstm:
+    if is_gru:
         # The values are a (width, 2·width) matrix and then a square one, whatever dimensions are stated.
         weight = np.hstack([part.reshape(width, -1) for part in np.split(weight.ravel(), [2 * width * width])])
-    reordered = _lstm_order if is_lstm else _gru_order
+    reordered = _lstm_order if is_lstm else _gru_order if is_gru else np.asarray
     arrays = {"input_weight": projection, "hidden_weight": weight, "bias": bias[:gates] + offset}
     converted = {role: reordered(array) for role, array in arrays.items()}
     if is_lstm:
         converted["peepholes"] = bias[gates:].reshape(3, width)
     return {f"{cell.name}.{role}": array for role, array in converted.items()}
+
+
+def paddle_crf_weights(crf: CRF, weight: Array) -> dict[str, Array]:
+    """Paddle's one parameter is a row of starts, a row of ends, and then the transitions."""
+    tags = crf.fixed_size(_built(crf, "start"), 0)
+    if weight.size != (tags + 2) * tags:
+        raise ModelFileError(f"{crf.name}: wants a weight of the shape {(tags + 2, tags)}, and got {weight.shape}")
+    rows = weight.reshape(tags + 2, tags)
+    return {f"{crf.name}.start": rows[0], f"{crf.name}.end": rows[1], f"{crf.name}.transitions": rows[2:]}
+
+
+def _built(layer: Layer, role: str) -> Parameter:
+    if role not in layer.parameters:
+        raise OarlockError(f"{layer.name} has no parameters yet; build the model before converting its weights")
+    return layer.parameters[role]
 
 
 def _lstm_order(array: Array) -> Array:

@@ -17,7 +17,9 @@ import numpy as np
 from oarlock.data.archives import members
 from oarlock.errors import DataError, ModelFileError
 from oarlock.graph import Array
-from oarlock.interop.weights import Loaded, Missing, Model, assign, kernel_axes
+from oarlock.interop.paddle_recurrent import paddle_cell_weights, paddle_crf_weights
+from oarlock.interop.weights import Loaded, Missing, Model, assign, kernel_axes, listed
+from oarlock.nn import CRF, Cell
 from oarlock.runtime import Scope
 
 MAX_PARAMETER_BYTES = 16 << 30
@@ -33,13 +35,17 @@ def load_paddle_weights(
     scope: Scope,
     *,
     names: Mapping[str, str] | None = None,
+    converting: Mapping[Cell | CRF, str | tuple[str, str]] | None = None,
     missing: Missing = "fail",
 ) -> Loaded:
     """Sets each variable of `model` in `scope`: `fc.weight` from `_fc.w0`, `fc.bias` from `_fc.wbias`, and so on.
 
-    `names` maps a layer's or a variable's name here to its name there.
+    `names` maps a layer's or a variable's name here to its name there. `converting` maps a CRF or a cell to its layer
+    there, or a cell to that and the linear layer before it.
     """
-    return assign(_ParameterFiles(Path(path).expanduser()), model, scope, names, missing)
+    files = _ParameterFiles(Path(path).expanduser())
+    files.convert(converting or {})
+    return assign(files, model, scope, names, missing)
 
 
 def read_paddle_parameters(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -81,6 +87,32 @@ class _ParameterFiles:
                     self.names[name] = self.names[name].reshape(dims)
             except (KeyError, IndexError, ValueError) as error:
                 raise ModelFileError(f"{path}: {name}.protobuf is damaged, or does not describe {name}") from error
+
+    def convert(self, layers: Mapping[Cell | CRF, str | tuple[str, str]]) -> None:
+        """Replaces these layers' arrays by Oarlock's, under their variables' names."""
+        old = dict(self.names)
+
+        def taken(layer: str, role: str) -> Array | None:
+            name = next((each for each in self.spellings(layer, role) if each in old), "")
+            self.names.pop(name, None)
+            if self._formats.get(name) == _MKLDNN and role == "weight":
+                raise ModelFileError(f"{self.path}: {name} is in MKL-DNN's layout, which cannot be converted")
+            return old.get(name)
+
+        def needed(layer: str, role: str) -> Array:
+            if (array := taken(layer, role)) is None:
+                raise ModelFileError(f"{self.path}: has no {self.spellings(layer, role)[0]}; it has {listed(old)}")
+            return array
+
+        for ours, theirs in layers.items():
+            layer, projection = (theirs, None) if isinstance(theirs, str) else theirs
+            if isinstance(ours, CRF):
+                arrays = paddle_crf_weights(ours, needed(layer, "weight"))
+            else:
+                before = (needed(projection, "weight"), taken(projection, "bias")) if projection else (None, None)
+                arrays = paddle_cell_weights(ours, needed(layer, "weight"), needed(layer, "bias"), *before)
+            self.names |= arrays
+            self._formats |= dict.fromkeys(arrays, _ORIGINAL)
 
     def spellings(self, layer: str, role: str) -> list[str]:
         # Paddle names an unnamed layer like __fc_layer_0__.

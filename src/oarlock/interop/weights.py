@@ -64,13 +64,12 @@ def assign(file: WeightFile, model: Model, scope: Scope, names: Mapping[str, str
         layer, _, role = name.rpartition(".")
         spellings = [names[name]] if name in names else [*file.spellings(names.get(layer, layer), role), name]
         theirs = next((each for each in spellings if each in file.names), None)
-        if (
-            f"{layer}.hidden_weight" in model.variables
-        ):  # Copied as they are, a cell's gates would be in the wrong order.
+        # Copied as they are, a cell's gates would be in the wrong order.
+        if f"{layer}.hidden_weight" in model.variables and theirs != name:
             if missing == "fail":
                 raise ModelFileError(
                     f'{file.path}: {layer} is a recurrent cell, whose gates need converting; pass missing="keep", '
-                    "and for Paddle's use interop.paddle_cell_weights"
+                    "or for Paddle's pass converting={cell: its layer there}"
                 )
             theirs = None
         if theirs is None:

@@ -33,6 +33,7 @@ class Cell(Layer, ABC):
         width: int,
         *,
         activation: Activation = ops.tanh,
+        gate_activation: Activation = sigmoid,
         weight_init: Initializer | None = None,
         name: str | None = None,
     ) -> None:
@@ -40,6 +41,7 @@ class Cell(Layer, ABC):
         expect_count(self.name, "width", width)
         self.width = width
         self.activation = activation
+        self.gate_activation = gate_activation
         self.weight_init = weight_init or init.fan_in_uniform(width)
 
     @abstractmethod
@@ -77,12 +79,16 @@ class LSTMCell(Cell):
     """The state is [h, c], and the gates are input, forget, candidate, output.
 
     With `peepholes` (3, width), the input and forget gates also see the old c, and the output gate the new one.
+    `state_activation` turns c into the output, and is by default the candidate's `activation`.
     """
 
     gates, parts = 4, 2
 
-    def __init__(self, width: int, *, peepholes: bool = False, **options: Any) -> None:
+    def __init__(
+        self, width: int, *, peepholes: bool = False, state_activation: Activation | None = None, **options: Any
+    ) -> None:
         super().__init__(width, **options)
+        self.state_activation = state_activation or self.activation
         self.peepholes = peepholes
 
     def advanced(self, from_input: Value, *state: Value) -> list[Value]:
@@ -90,10 +96,12 @@ class LSTMCell(Cell):
         admit, keep, candidate, emit = ops.split(from_input + h @ self.hidden_weight(h), self.width, 1)
 
         def gate(z: Value, place: int, c: Value) -> Value:
-            return sigmoid(z + c * self.weight("peepholes", h, 3, self.width)[place] if self.peepholes else z)
+            return self.gate_activation(
+                z + c * self.weight("peepholes", h, 3, self.width)[place] if self.peepholes else z
+            )
 
         c = gate(keep, 1, c) * c + gate(admit, 0, c) * self.activation(candidate)
-        return [gate(emit, 2, c) * self.activation(c), c]
+        return [gate(emit, 2, c) * self.state_activation(c), c]
 
 
 class GRUCell(Cell):
@@ -112,7 +120,9 @@ class GRUCell(Cell):
         (h,), gated = state, 2 * self.width
         weight = self.hidden_weight(h)
         from_state = h @ (weight if self.reset_after else weight[:, :gated])
-        reset, update = map(sigmoid, ops.split(from_input[:, :gated] + from_state[:, :gated], self.width, 1))
+        reset, update = map(
+            self.gate_activation, ops.split(from_input[:, :gated] + from_state[:, :gated], self.width, 1)
+        )
         if self.reset_after:
             recalled = reset * (from_state[:, gated:] + self.weight("hidden_bias", h, self.width))
         else:

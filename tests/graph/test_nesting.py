@@ -173,7 +173,10 @@ DROPPING = {
 
 @pytest.mark.parametrize("place", DROPPING)
 def test_evaluating_leaves_out_what_only_training_reads(backend, place):
-    y = DROPPING[place](lambda x: ok.by_mode(nn.dropout(x) * ok.input("noise", ()), x))
+    def drop(x):
+        return ok.by_mode((nn.dropout(x)[..., None] @ ok.input("noise", (1, 2))).sum(-1), x)
+
+    y = DROPPING[place](drop)
     training, evaluating = (ok.Program({"y": y}, training=mode) for mode in (True, False))
     assert list(training.updates) == ["random/counter"] and not evaluating.variables
     np.testing.assert_array_equal(run(backend, evaluating)["y"], ROWS)

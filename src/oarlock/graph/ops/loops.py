@@ -18,6 +18,7 @@ from oarlock.graph.node import Backward, Cotangent, Node, Op, expect, rewrite
 from oarlock.graph.ops.composites import dense_or_zeros
 from oarlock.graph.ops.elementwise import Elementwise
 from oarlock.graph.ops.indexing import Rows
+from oarlock.graph.ops.markers import needed_in_both_modes
 from oarlock.graph.ops.reductions import Einsum
 from oarlock.graph.ops.segments import Head, head
 from oarlock.graph.ops.views import full, pad_axis, zeros_like
@@ -161,7 +162,7 @@ def run_loop(
 ) -> tuple[list[Value], list[Value]]:
     """The last carries and the stacks. `others` are the captures and, for a ragged loop, the starts."""
     # Further results cost nothing unless the gradient reads them: products, which it need not then redo, and sizes.
-    products = [node.outputs[0] for node in body.nodes if isinstance(node.op, Einsum)]
+    products = [node.outputs[0] for node in needed_in_both_modes(body.results) if isinstance(node.op, Einsum)]
     sizes = [node.outputs[1] for node in body.nodes if isinstance(node.op, Head)]
     kept = Body(body.takes, (*body.results, *(x for x in products if is_stackable(body, course, x.type)), *sizes))
     results = Node(Scan(kept, len(carries), len(sequences), course), [*carries, *sequences, *others]).outputs

@@ -125,6 +125,14 @@ def in_mode(values: Sequence[Value], *, training: bool) -> list[Value]:
     return rewrite(values, choose)
 
 
+def needed_in_both_modes(values: Sequence[Value]) -> list[Node]:
+    def needed(place: int) -> list[Node]:
+        return walk(values, needs=lambda node: [node.inputs[place]] if isinstance(node.op, ByMode) else node.inputs)
+
+    in_training = {node.key for node in needed(0)}
+    return [node for node in needed(1) if node.key in in_training]
+
+
 def _has_modes(body: Body) -> bool:
     inner = (each for node in body.nodes for each in bodies_of(node.op).values())
     return any(isinstance(node.op, ByMode) for node in body.nodes) or any(map(_has_modes, inner))

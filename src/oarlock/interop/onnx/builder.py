@@ -153,6 +153,11 @@ class Builder:
             return self._viewed(x, x.array.transpose(order), "Transpose", *order)
         return self("Transpose", x, perm=list(order))
 
+    def with_zero_row(self, table: Tensor, row: int) -> Tensor:
+        zeroed = np.array(table.array)
+        zeroed[row] = 0
+        return self._viewed(table, zeroed, "zero", row)
+
     def _viewed(self, x: Tensor, view: Array, *how: Hashable) -> Tensor:
         if (x.name, *how) not in self._made:
             self._made[x.name, *how] = [self.constant(view, x.dtype, x.name)]

@@ -6,6 +6,9 @@ import numpy as np
 
 from oarlock.graph import Value
 from oarlock.graph.node import Node
+from oarlock.graph.ops.elementwise import Elementwise, Where
+from oarlock.graph.ops.views import Broadcast, Reshape
+from oarlock.passes.simplify import uniform_value
 from oarlock.graph.ops.indexing import Put, SegmentSum, Take, Unique
 from oarlock.graph.ops.segments import Head, Owners, SegmentMax
 from oarlock.graph.ops.sorting import Argsort
@@ -22,7 +25,9 @@ def indexing(t: Translation, node: Node) -> Results:
     b, inputs, op = t.build, node.inputs, node.op
     match op:
         case Take(axis):
-            return _take(t, node, axis)
+            return _take(t, t[inputs[0]], inputs[1], axis, node.outputs[0])
+        case Where():
+            return _without_padding_mask(t, node)
         case SegmentSum(axis):
             return _by_segment(t, node, axis, 0, "add")
         case SegmentMax():
@@ -58,13 +63,29 @@ def _ids(t: Translation, ids: Value, groups: Groups | None = None) -> Tensor:
     return t.build("Where", t.build("Less", tensor, 0), _PAST_ANY_END, tensor)
 
 
-def _take(t: Translation, node: Node, axis: int) -> Held:
-    (table, ids), (result,) = node.inputs, node.outputs
-    held = t[table]
-    groups = singly(range(table.ndim)) if held.tensor.array is not None else held.groups([axis], [[axis]])
+def _without_padding_mask(t: Translation, node: Node) -> Held | None:
+    """Zeros in place of one id's rows are a table with zeros in that row."""
+    mask, fill, rows = node.inputs
+    if rows.node.op != Take(0) or uniform_value(fill) != 0:
+        return None
+    (table, ids), found = rows.node.inputs, t[mask]
+    while isinstance(mask.node.op, Broadcast | Reshape):
+        mask = mask.node.inputs[0]
+    if mask.node.op != Elementwise("equal") or mask.node.inputs[0].key != ids.key or found.order != t[mask].order:
+        return None
+    source, padding_id = t.tensor(table), uniform_value(mask.node.inputs[1])
+    if mask.shape != rows.shape[: ids.ndim] or source.array is None or padding_id is None:
+        return None
+    if not 0 <= padding_id < len(source.array):
+        return None
+    return _take(t, Held.of(t.build.with_zero_row(source, int(padding_id)), table.shape), ids, 0, rows)
+
+
+def _take(t: Translation, held: Held, ids: Value, axis: int, result: Value) -> Held:
+    groups = singly(range(len(held.shape))) if held.tensor.array is not None else held.groups([axis], [[axis]])
     place, id_groups = groups.index([axis]), t[ids].groups(range(ids.ndim))
     operands = [arranged(t.build, held, groups), _ids(t, ids, id_groups)]
-    (rows,) = t.build.several("Gather", operands, [table.dtype], f"look up in {held.tensor.name}", axis=place)
+    (rows,) = t.build.several("Gather", operands, [result.dtype], f"look up in {held.tensor.name}", axis=place)
     others = [[n + (ids.ndim - 1) * (n > axis) for n in group] for group in groups]
     picked = [[axis + n for n in group] for group in id_groups]
     return Held.of(rows, result.shape, [*others[:place], *picked, *others[place + 1 :]])

@@ -25,7 +25,7 @@ from oarlock.runtime.feeds import conform
 
 PORTS = "oarlock.ports"
 """The key of the metadata that gives the type of each of the model's own inputs and outputs."""
-_RULES = (in_float32, idiom, windows, elementwise, indexing, loop, primitive)
+_RULES = (in_float32, idiom, windows, indexing, elementwise, loop, primitive)
 
 
 def outer_dtype(dtype: str) -> str:

@@ -10,6 +10,7 @@ import oarlock as ok
 from oarlock.data import SlotReader
 from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
+from oarlock.train import saved_model
 from tests.jobs.small_job import SCHEMA, TEXT, XDEEPFM_KEYS, write_job
 from tests.train.toy import Toy, rows
 
@@ -72,3 +73,13 @@ def test_a_model_of_plain_tensors_reads_and_writes_arrays(oarlock):
     assert "x wants" in oarlock.error("predict", "model", "y.npy", "--out", "z.npy")
     assert "reads a .npy file" in oarlock.error("predict", "model", "model/graph.json", "--out", "z.npy")
     assert "only a click model" in oarlock.error("evaluate", "model", "x.npy")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_row_i_is_scored_as_row_i_on_any_number_of_threads(oarlock, threads):
+    x = ok.input("x", ("batch", 2))
+    saved_model.save(Path("model"), {"score": x[:, 0] - x[:, 1]}, ok.Scope())
+    np.save("x.npy", array := np.random.default_rng(0).random((30_000, 2), np.float32))
+    oarlock.run("predict", "model", "x.npy", "--out", "s.npy", "--threads", str(threads))
+    assert np.array_equal(np.load("s.npy"), array[:, 0] - array[:, 1])
+    assert "need a MODEL" in oarlock.error("predict", "model", "x.npy", "--out", "s.npy", "--skip-bad-rows")

@@ -122,6 +122,11 @@ def test_dirty_rows_are_located_or_counted(oarlock):
     for command in train, ("evaluate", "m", "dirty.csv", "--backend", "reference"):
         counts = oarlock.json(*command, "--skip-bad-rows")["data"]
         assert (counts["rows_read"], counts["rows_used"], counts["rows_rejected"]) == (301, 298, 3)
+    predict = "predict", "m", "dirty.csv", "--out", "s.csv", "--backend", "reference"
+    Path("dirty.csv").write_text("\n".join([*lines[:9], "1,2,3,4", *lines[9:20]]), encoding="utf-8")
+    assert all("with --keep" in oarlock.error(*predict, *skip) for skip in ([], ["--skip-bad-rows"]))
+    assert oarlock.json(*predict, "--skip-bad-rows", "--keep", "price")["data"]["rows_rejected"] == 1
+    assert [row["price"] for row in read("s.csv")] == [str(row) for row in range(19)]
 
 
 def test_classes_get_a_column_each(oarlock):

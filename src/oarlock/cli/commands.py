@@ -25,6 +25,7 @@ from oarlock.cli.serve import serve
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
 from oarlock.cli.tables import check, init
 from oarlock.cli.versions import inspect, shrink, update
+from oarlock.errors import JobError
 
 app = typer.Typer(
     help="Trains and runs models, compiled to machine code for your CPU.",
@@ -201,6 +202,8 @@ def predict(
 
         scored = predict_table(loaded, data, out, keep or (), **reading.given)
         results.print_prediction(out, scored.report, as_json, data=results.census_fields(scored.census))
+    elif reading.given:
+        raise JobError("the options for reading a table need a MODEL that was trained on one")
     else:
         results.print_prediction(out, predict_saved(loaded, saved, Path(data), out, keep or ()), as_json)
 

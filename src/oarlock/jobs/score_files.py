@@ -44,8 +44,13 @@ def _write_table(delimiter: str, path: Path, batches: Iterable[Columns]) -> None
         for number, batch in enumerate(batches):
             columns = dict(_flat_columns(batch))
             if not number:
-                writer.writerow(_cells(np.array(list(columns))))
+                writer.writerow(map(_heading, columns))
             writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def _heading(name: str) -> str | None:
+    """A plain name skips Arrow, whose import takes as long as scoring 100,000 rows."""
+    return name if name.isidentifier() else _cells(np.array([name]))[0]
 
 
 def _cells(column: Any) -> list[str | None]:

@@ -11,6 +11,7 @@ from oarlock.data import SlotReader, SlotSchema
 from oarlock.data.files import read_rows_array
 from oarlock.errors import JobError, ModelFileError, NonFiniteError
 from oarlock.graph import Array
+from oarlock.graph.sizes import resolve
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.clicks import evaluate_clicks
 from oarlock.jobs.engine import Engine
@@ -21,6 +22,8 @@ from oarlock.train.display import shown_events
 from oarlock.train.evaluation import Results, sweep
 
 _BATCH_SIZE = 512
+_SMALL_VALUE = 1 << 23
+"""Elements. If no value of a batch has more, each thread can afford a batch of its own."""
 
 
 def evaluate_saved(model: SavedModel, path: Path, data: Path) -> Report:
@@ -56,12 +59,25 @@ def predict_saved(model: SavedModel, path: Path, data: Path, out: Path, keep: Se
                     raise NonFiniteError(f"{origin(batch, count)}: {name} is NaN; look for extreme values there")
             yield {name: get(batch) for name, get in kept.items()} | {names[name]: arrays[name] for name in arrays}
 
+    return score_to_file(model, batches, out, columns)
+
+
+def score_to_file(
+    model: SavedModel,
+    batches: Batches,
+    out: Path,
+    columns: Callable[[Results], Iterator[Columns]],
+    progress: bool = True,
+) -> Report:
     def write(results: Results) -> dict[str, float]:
         write_scores(out, columns(results))
         return {}
 
-    with shown_events() as events:
-        return sweep(model.executor, model.program, batches, write, events, "Scoring")
+    sizes = dict.fromkeys(model.program.symbols, _BATCH_SIZE)
+    growing = (count for count in model.program.element_counts if not isinstance(count, int))
+    is_small = all(resolve(count, sizes) <= _SMALL_VALUE for count in growing)
+    with shown_events(progress) as events:
+        return sweep(model.executor, model.program, batches, write, events, "Scoring", side_by_side=is_small)
 
 
 def load_for_scoring(path: Path, engine: Engine, mapped: bool = True) -> SavedModel:

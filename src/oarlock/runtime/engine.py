@@ -58,6 +58,11 @@ class Engine:
         return self.device is not None and str(self.device) != "cpu"
 
     @property
+    def is_native(self) -> bool:
+        """Whether programs become machine code for the CPU."""
+        return self.backend in (None, "cpu") and not self.on_gpu
+
+    @property
     def options(self) -> EngineOptions:
         return cast(EngineOptions, asdict(self))
 

@@ -152,6 +152,11 @@ def test_a_half_table_stays_half(operators, tmp_path, dtype):
     assert (tmp_path / "model.onnx").stat().st_size < 1_210_000
 
 
+def test_a_padding_id_costs_nothing(operators):
+    found = operators(nn.Embedding(3, 2, padding_id=1)(ok.input("ids", ("batch", 4), "int64")))
+    assert found == {"Less": 1, "Where": 1, "Gather": 1}
+
+
 def test_large_weights_go_beside_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr("oarlock.interop.onnx.files._MOST_INSIDE", 100_000)
     x = nn.MLP([300, 100, 1])(nn.Embedding(5000, 70)(ok.input("ids", ("batch",), "int64")))

@@ -7,16 +7,16 @@ import numpy as np
 from oarlock.graph import Value
 from oarlock.graph.node import Node
 from oarlock.graph.ops.elementwise import Elementwise, Where
-from oarlock.graph.ops.views import Broadcast, Reshape
-from oarlock.passes.simplify import uniform_value
 from oarlock.graph.ops.indexing import Put, SegmentSum, Take, Unique
 from oarlock.graph.ops.segments import Head, Owners, SegmentMax
 from oarlock.graph.ops.sorting import Argsort
+from oarlock.graph.ops.views import Broadcast, Reshape
 from oarlock.graph.sizes import Shape, product
 from oarlock.graph.types import FLOATS
 from oarlock.interop.onnx.builder import Builder, Tensor
 from oarlock.interop.onnx.layout import Groups, Held, arranged, singly
 from oarlock.interop.onnx.translation import Results, Translation
+from oarlock.passes.simplify import uniform_value
 
 _PAST_ANY_END = 2**62
 

@@ -11,20 +11,23 @@ from typing import Any
 import numpy as np
 
 from oarlock.data.tables.table import FileTable
-from oarlock.errors import JobError, NonFiniteError
+from oarlock.errors import DataError, JobError, NonFiniteError
 from oarlock.features.census import Census
 from oarlock.features.encoder import Encoder
 from oarlock.features.streaming import KEPT, TableBatches
 from oarlock.graph import Array
-from oarlock.jobs.score_files import Columns, check_format, write_scores
+from oarlock.jobs.score_files import Columns, check_format
+from oarlock.jobs.scoring import score_to_file
 from oarlock.jobs.tables.describing import describe_census
 from oarlock.jobs.tables.tasks import metrics_of, output_name
 from oarlock.metrics import Metric
 from oarlock.train import Report, SavedModel
 from oarlock.train.batches import origin
 from oarlock.train.display import say, shown_events
-from oarlock.train.evaluation import Results, evaluate, sweep
+from oarlock.train.evaluation import Results, evaluate
 from oarlock.train.measures import Measures
+
+_SKIPPING_NEEDS_KEYS = "to leave rows out when scoring, also name with --keep a column that tells whose each score is"
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,12 @@ def predict_table(
     progress: bool = True,
     **reading: Any,
 ) -> Scored:
-    """Writes a row of `out` for each row of `data`, in order: the kept columns, and then the scores."""
-    if reading.get("on_bad_row") == "skip":
-        raise JobError("bad rows cannot be skipped when scoring, since row i of the scores is for row i of the data")
+    """Writes a row of `out` for each row of `data`, in order: the kept columns, and then the scores.
+
+    Bad rows may be left out only if a column is kept.
+    """
+    if reading.get("on_bad_row") == "skip" and not keep:
+        raise JobError(_SKIPPING_NEEDS_KEYS)
     encoder, out = model.encoder, Path(out).expanduser()
     check_format(out, len(keep) + len(model.program.outputs))
     batches = TableBatches(encoder, data, labelled=False, keep=keep, **reading)
@@ -80,12 +86,12 @@ def predict_table(
             scores = arrays if out.suffix.lower() == ".npy" else _with_classes(encoder, arrays)
             yield {f"{name}_input" if name in scores else name: batch[KEPT + name] for name in keep} | scores
 
-    def write(results: Results) -> dict[str, float]:
-        write_scores(out, columns(results))
-        return {}
-
-    with shown_events(progress) as events:
-        report = sweep(model.executor, model.program, batches, write, events, "Scoring")
+    try:
+        report = score_to_file(model, batches, out, columns, progress)
+    except DataError as error:
+        if keep or "--skip-bad-rows" not in str(error):
+            raise
+        raise DataError(f"{error}; {_SKIPPING_NEEDS_KEYS}") from None
     return _scored(report, batches.census, progress)
 
 

@@ -255,3 +255,9 @@ def test_ids_with_values_are_read_and_a_bad_line_is_named(job, tmp_path, name, o
     (tmp_path / "rows").write_bytes(f"{LINES[name]}\n{LINES[name].replace(old, new, 1)}".encode())
     with pytest.raises(DataError, match=f"rows, line 2: .*{message}"):
         list(reader())
+
+
+def test_deepfefm_finds_the_same_rows_for_numbers_on_every_back_end(job):
+    rows = ok.find("id_vectors:1", job("deepfefm", *SMALL["deepfefm"]).task.outputs["score"])
+    feeds = {"dense": np.random.default_rng(0).random((2000, 13), np.float32)}
+    assert np.array_equal(*(ok.Executor(backend, threads=1).run(rows, feeds) for backend in ("cpu", "reference")))

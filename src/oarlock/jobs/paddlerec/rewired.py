@@ -74,7 +74,9 @@ def _deepfefm(settings: Settings) -> Task:
     fields = slot_fields(schema, small_rows(width), padding_id=0)
     fields.numbers = ops.clip(fields.numbers, 0, 1)
     (ids,), terms = fields.looked_up(width), fields.scalars()
-    numbers = fields.table(width)((fields.numbers * _NUMBER_STEPS + _FIRST_NUMBER_ROW).astype("int64"))
+    # The maximum keeps a compiler from fusing the product with the sum, whose rounding decides the row.
+    steps = ops.maximum(fields.numbers * _NUMBER_STEPS, 0)
+    numbers = fields.table(width)((steps + _FIRST_NUMBER_ROW).astype("int64"))
     pairs = nn.FieldEmbeddedDots("pairs")(ops.concat([ids, numbers], 1))
     x = ops.concat([ids.flatten(1), terms[:, len(schema.id_slots) :], pairs], 1)
     # It drops a fifth both before and after each ReLU, and from the result.

@@ -7,6 +7,7 @@ Needs the reference data. The training file is cut into five days of equal lengt
 
 import argparse
 import gzip
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -46,13 +47,14 @@ def main():
         whole = oarlock(*train, "--data", CRITEO / "train.tsv.gz", "--out", folder / "whole")["metrics"]["auc"]
         print(f"All at once: AUC {whole:.4f}; the gap is {whole - daily:.4f}, and may be {MOST_GAP}")
 
-        vocabularies = ok.load(folder / "daily").encoder.vocabularies
+        # The sample is shuffled, so no common id is new on the last day. Here some are given new names.
+        renamed = [re.sub(rb"\t(0[0-9a-f]{7})\b", rb"\tnew\1", line) for line in days[-1]]
+        (path := folder / "renamed.tsv").write_bytes(b"".join(renamed))
+        oarlock("update", folder / "daily" / str(DAYS - 2), "--data", path, "--out", folder / "renamed")
+        vocabularies = ok.load(folder / "renamed").encoder.vocabularies
         known = {(name, key) for name, each in vocabularies.items() for key in each.keys.to_pylist()}
-        earlier, last = keys_in(line for rows in days[:-1] for line in rows), keys_in(days[-1])
-        due = {key for key, count in last.items() if count >= MIN_COUNT and key not in earlier}
+        due = {key for key, count in keys_in(renamed).items() if count >= MIN_COUNT and key[1].startswith("new")}
         print(f"Ids first seen on the last day, {MIN_COUNT} times or more: {len(due)}; with a row: {len(due & known)}")
-        before = ok.load(folder / "daily" / str(DAYS - 2)).encoder.vocabularies
-        print(f"Ids that got a row on the last day: {len(known) - sum(map(len, before.values())):,}")
 
         for tables in ("float16", "int8"):
             shrunk = oarlock("shrink", folder / "whole", "--tables", tables, "--out", folder / tables, *test)
@@ -61,7 +63,7 @@ def main():
                 f"{tables}: weights {shrunk['bytes_before']:,} to {shrunk['bytes_after']:,} bytes, AUC {change:+.6f}, "
                 f"scores move by {shrunk['mean_change']:.1e} on average and {shrunk['largest_change']:.1e} at most"
             )
-    sys.exit(whole - daily > MOST_GAP or not due <= known)
+    sys.exit(whole - daily > MOST_GAP or not due or not due <= known)
 
 
 if __name__ == "__main__":

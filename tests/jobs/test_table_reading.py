@@ -68,9 +68,12 @@ def test_wide_libsvm_keeps_every_index(save):
     ids=["libsvm", "libffm"],
 )
 def test_the_values_of_listed_keys_are_dropped_only_on_request(name, text, column, save):
+    (feature,) = (encoder := encoder_of(TableJob(path := save(name, text), "label"))).spec.features
+    assert feature.values == column
+    assert 0.5 in feeds_of(encoder, path)[f"{feature.name}.values.rows"]
+    assert [each.values for each in encoder_of(TableJob(path, "label", ignore=[column])).spec.features] == [""]
     with pytest.raises(DataError, match=f"--ignore {column}"):
-        encoder_of(TableJob(path := save(name, text), "label"))
-    assert len(encoder_of(TableJob(path, "label", ignore=[column])).spec.features) == 1
+        encoder_of(TableJob(path, "label", ignore=[feature.name]))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from oarlock.features.census import Census
 from oarlock.features.declared import Category, Cross, Multi, Number, Spec, Time
 from oarlock.features.encoded import Feeds
 from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, Hashes, mixed, settle
-from oarlock.features.layout import Layout
+from oarlock.features.layout import VALUES, Layout
 from oarlock.features.numbers import FittedNumber, Floats, NumberCoder
 from oarlock.features.reading import Rows
 from oarlock.features.vocabulary import Vocabulary
@@ -36,6 +36,8 @@ class Stacked(NamedTuple):
     categories: Hashes
     lists: Sequence[tuple[Hashes, NDArray[Any]]]
     """Each one's keys and offsets."""
+    key_values: Mapping[str, Floats]
+    """Of the lists that have them, by name."""
 
 
 class Coder:
@@ -70,6 +72,7 @@ class Coder:
             matrix([rows.numbers[each.name] for each in self.times], np.float64),
             matrix([rows.keys[each.name].hashes for each in self.categories], np.uint64),
             [(keys.hashes, np.asarray(keys.offsets)) for keys in (rows.keys[each.name] for each in self.lists)],
+            {name: keys.values for name, keys in rows.keys.items() if keys.values is not None},
         )
 
     def feeds(self, values: Stacked, integers: type[np.integer] = np.int64) -> tuple[Feeds, Tally]:
@@ -93,6 +96,10 @@ class Coder:
             rows, found = finder.rows(hashes[None])
             feeds[field.name + ROWS] = np.add(rows[0], field.first_row, dtype=integers)
             feeds[field.name + OFFSETS] = offsets.astype(integers)
+            if field.valued:
+                numbers = np.nan_to_num(values.key_values[field.name], nan=1.0).clip(-1e38, 1e38)
+                feeds[field.name + VALUES + ROWS] = numbers.astype(np.float32)
+                feeds[field.name + VALUES + OFFSETS] = offsets.astype(integers)
             tally += [found.ravel(), [np.count_nonzero(offsets[1:] == offsets[:-1])]]
         return feeds, np.concatenate(tally)
 

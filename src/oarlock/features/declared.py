@@ -59,6 +59,10 @@ class Feature(Declaration):
     def source(self) -> str:
         return self.column or self.name
 
+    @property
+    def sources(self) -> list[str]:
+        return [self.source]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Number(Feature):
@@ -124,12 +128,18 @@ class Multi(Category):
     kind = "multi"
     separator: str = "|"
     max_length: int = 50
+    values: str = ""
+    """A column with a number for each key, which multiplies the key's row."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.expect_whole("max_length", 1, MAX_LIST_LENGTH)
         if not self.separator:
             self.refuse('the separator is empty; write a space as " "')
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source, *filter(None, [self.values])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +148,11 @@ class History(Multi):
 
     kind = "history"
     of: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.values:
+            self.refuse("only a multi's keys can have values, and this is a history")
 
     @property
     def owner(self) -> str:
@@ -210,7 +225,7 @@ class Spec:
         if not self.columns:
             raise JobError("there are no features; the data needs a column beside the label")
         for feature in self.features:
-            if not isinstance(feature, Cross) and feature.source in (label.name for label in self.labels):
+            if not isinstance(feature, Cross) and any(label.name in feature.sources for label in self.labels):
                 feature.refuse("a label cannot also be a feature")
             if isinstance(feature, Category):
                 owner = named.get(feature.owner)
@@ -242,13 +257,13 @@ class Spec:
     def columns(self) -> list[str]:
         """Those that scoring needs."""
         read = (each for each in self.features if not isinstance(each, Cross))
-        return list(dict.fromkeys(each.source for each in read if not (self.item and each.side == "item")))
+        return list(dict.fromkeys(name for it in read if not (self.item and it.side == "item") for name in it.sources))
 
     @property
     def item_columns(self) -> list[str]:
         """Those that a retrieval model needs only to learn."""
         read = (each for each in self.features if not isinstance(each, Cross))
-        return list(dict.fromkeys(each.source for each in read if self.item and each.side == "item"))
+        return list(dict.fromkeys(name for it in read if self.item and it.side == "item" for name in it.sources))
 
     @property
     def labelled_columns(self) -> list[str]:

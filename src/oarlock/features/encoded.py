@@ -27,14 +27,18 @@ def as_feeds(rows: pa.RecordBatch) -> Feeds:
     for name, column in zip(rows.schema.names, rows.columns, strict=True):
         if name.endswith(ROWS):
             offsets = column.offsets.to_numpy().astype(np.int64)
-            feeds[name] = column.flatten().to_numpy().astype(np.int64)
+            feeds[name] = _widened(column.flatten())
             feeds[name.removesuffix(ROWS) + OFFSETS] = offsets - offsets[0]
         elif pa.types.is_fixed_size_list(column.type):
-            flat = column.flatten().to_numpy()
-            feeds[name] = flat.astype(np.int64 if flat.dtype == np.int32 else flat.dtype).reshape(len(rows), -1)
+            feeds[name] = _widened(column.flatten()).reshape(len(rows), -1)
         else:
             feeds[name] = column.to_numpy().copy()
     return feeds
+
+
+def _widened(values: pa.Array) -> NDArray[Any]:
+    flat: NDArray[Any] = values.to_numpy()
+    return flat.astype(np.int64 if flat.dtype == np.int32 else flat.dtype)
 
 
 def cut(feeds: Feeds, size: int) -> Iterator[Feeds]:

@@ -63,7 +63,8 @@ class Encoder:
                     ranges[owner], free = (free, rows), free + rows
                 if isinstance(feature, Multi):
                     history_of = feature.of if isinstance(feature, History) else None
-                    lists.append(ListField(name, *ranges[owner], feature.side, feature.max_length, history_of))
+                    shape = feature.max_length, history_of, bool(feature.values)
+                    lists.append(ListField(name, *ranges[owner], feature.side, *shape))
                 elif name in ids:
                     feature.refuse(f"its field {name} has the name of another feature; rename one")
                 else:
@@ -125,7 +126,7 @@ class Encoder:
             feeds["label"] = np.ascontiguousarray(np.array(rows.labels, np.float32).T)
         columns = {ROW: pa.array(rows.places)}
         columns |= {name: as_column(feeds[name]) for name in ("ids", "dense", "label") if name in feeds}
-        for name in (each.name for each in self.layout.lists):
+        for name in (each.removesuffix(OFFSETS) for each in feeds if each.endswith(OFFSETS)):
             columns[name + ROWS] = pa.ListArray.from_arrays(feeds[name + OFFSETS], feeds[name + ROWS])
         if rows.weights is not None:
             columns["weight"] = pa.array((rows.weights / self.mean_weight).astype(np.float32))

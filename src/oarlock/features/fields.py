@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from oarlock import nn
-from oarlock.features.layout import Layout
+from oarlock.features.layout import VALUES, Layout
 from oarlock.graph import Initializer, Parameter, Ragged, Value, ops, ragged_input
 from oarlock.graph.node import refuse
 from oarlock.nn.checks import expect_count
@@ -22,6 +22,11 @@ class Fields:
         self.ids = ops.input("ids", ("batch", len(layout.ids)), "int64")
         self.numbers = ops.input("dense", ("batch", len(layout.numbers)))
         self.lists: dict[str, Ragged] = {field.name: ragged_input(field.name, (), "int64") for field in layout.lists}
+        self._values = {
+            field.name: ragged_input(field.name + VALUES, like=self.lists[field.name])
+            for field in layout.lists
+            if field.valued
+        }
         self.tables: dict[str, nn.Embedding] = {}
         self.losses: list[Value] = []
         self._table_init = table_init or nn.init.normal(0.01)
@@ -42,13 +47,22 @@ class Fields:
             refuse(f"add_loss: wants one loss for each row, got {losses.type}")
         self.losses.append(ops.by_mode(losses, ops.zeros_like(losses)))
 
+    def pooled(self, name: str, table: nn.Embedding) -> Value:
+        """(batch, width): the mean of a list's rows, each times its value. Past ±1, values grow as their log."""
+        rows = self.lists[name].map(table)
+        if name not in self._values:
+            return rows.mean()
+        values = self._values[name].rows
+        factors = ops.clip(values, -1, 1) * (1 + ops.log(ops.maximum(abs(values), 1)))
+        return rows.with_rows(rows.rows * factors[:, None]).mean()
+
     def looked_up(self, width: int, name: str = "id_vectors") -> list[Value]:
         """Pieces of shape (batch, fields, width): the id fields' rows, and then the mean of each list's."""
         expect_count("a model", "width", width)
         if not self.layout.table_rows:
             return []
         table = self.table(width, name)
-        pooled = [ids.map(table).mean()[:, None] for ids in self.lists.values()]
+        pooled = [self.pooled(name, table)[:, None] for name in self.lists]
         return [table(self.ids), *pooled] if self.layout.ids else pooled
 
     @property

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from oarlock.data.tables import Table
 from oarlock.features.coder import crossed_rows
@@ -17,11 +16,9 @@ from oarlock.features.encoder import Encoder
 from oarlock.features.fitting import Progress, counter_memory, vocabulary_owners
 from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN
 from oarlock.features.layout import IdField
-from oarlock.features.reading import Keys, RowReader, threads_within
+from oarlock.features.reading import Keys, Places, RowReader, threads_within
 from oarlock.features.sightings import KeySightings, RowsDigest, Sightings
 from oarlock.features.vocabulary import KeyCounter, Vocabulary
-
-Places = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

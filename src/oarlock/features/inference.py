@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from oarlock.data.tables import Chunk, Table, as_key_lists, as_keys, as_number_lists, as_numbers, as_times
 from oarlock.data.tables.arrays import flags, is_list, list_lengths
-from oarlock.data.tables.pairs import MOST_LIBSVM_COLUMNS, LibffmTable, LibsvmTable, SlotTable
+from oarlock.data.tables.pairs import LibffmTable, LibsvmTable, SlotTable
 from oarlock.errors import DataError
 from oarlock.features.declared import MAX_LIST_LENGTH, Category, Cross, Feature, History, Multi, Number, Time
 
@@ -46,7 +46,7 @@ def first_rows(table: Table, columns: Sequence[str], most: int = SAMPLE_ROWS) ->
 
 def infer(table: Table, declared: Sequence[Feature] = (), skipped: Collection[str] = ()) -> list[Feature]:
     """`declared`, and a feature for every other column that is not `skipped`, in the order of the columns."""
-    taken = {*skipped, *(each.source for each in declared), *(each.name for each in declared)}
+    taken = {*skipped, *(name for each in declared for name in each.sources), *(each.name for each in declared)}
     if len(open_columns := [name for name in table.columns if name not in taken]) > MAX_COLUMNS:
         raise DataError(f"{table.name}: has {len(open_columns):,} columns, and at most {MAX_COLUMNS:,} are inferred")
     features = list(declared)
@@ -60,7 +60,7 @@ def infer(table: Table, declared: Sequence[Feature] = (), skipped: Collection[st
             feature for name in open_columns for feature in _features_of(name, samples[name], min_count, of_ids)
         ]
         if isinstance(table, LibsvmTable | LibffmTable):
-            inferred = [_as_sparse(each, table, samples[each.source]) for each in inferred]
+            inferred = _as_sparse(inferred, table, samples)
         features += [_as_history(each, [*declared, *inferred], chunks) for each in inferred]
     order = {name: place for place, name in enumerate(table.columns)}
     return sorted(features, key=lambda each: len(order) if isinstance(each, Cross) else order.get(each.source, 0))
@@ -88,20 +88,31 @@ def _filled(chunk: Chunk, column: str) -> NDArray[np.int64]:
     return np.flatnonzero(list_lengths(array) if is_list(array.type) else flags(array.is_valid()))
 
 
-def _as_sparse(feature: Feature, table: Table, chunks: list[Chunk]) -> Feature:
+def _as_sparse(inferred: list[Feature], table: Table, samples: Mapping[str, list[Chunk]]) -> list[Feature]:
     """A list of libsvm or libffm is a set, with no oldest keys to drop, and its values belong to its keys."""
-    name = feature.source
-    lists = [array for chunk in chunks if is_list((array := chunk.column(name)).type)]
-    if lists and name.endswith("value"):
-        cause = f"has over {MOST_LIBSVM_COLUMNS:,} indices" if name == "value" else "has a field with several features"
+    lists = {
+        name: [array for chunk in chunks if is_list((array := chunk.column(name)).type)]
+        for name, chunks in samples.items()
+    }
+    values = {
+        "index" if name == "value" else name.removesuffix("_value"): name
+        for name in lists
+        if lists[name] and name.endswith("value")
+    }
+    for keys in sorted(values.keys() - lists.keys()):
         raise DataError(
-            f"{table.name}: {cause}, which are read as a list of keys, and such keys cannot have values other than 1; "
-            f"to learn only from which of them a row has, pass --ignore {name}"
+            f"{table.name}: {values[keys]} holds the values of the keys in {keys}; declare that as a multi with "
+            f"`values: {values[keys]}`, or pass --ignore {values[keys]}"
         )
-    if not lists or not isinstance(feature, Multi):
-        return feature
-    longest = max(int(list_lengths(each).max()) for each in lists)
-    return replace(feature, max_length=int(np.clip(4 * longest, feature.max_length, MAX_LIST_LENGTH)))
+    features: list[Feature] = []
+    for feature in inferred:
+        if isinstance(feature, Multi) and lists[name := feature.source]:
+            longest = max(int(list_lengths(each).max()) for each in lists[name])
+            room = int(np.clip(4 * longest, feature.max_length, MAX_LIST_LENGTH))
+            features.append(replace(feature, max_length=room, values=values.get(name, "")))
+        else:
+            features.append(feature)
+    return [each for each in features if each.source not in values.values()]
 
 
 def _features_of(name: str, chunks: list[Chunk], min_count: int, of_ids: bool) -> Sequence[Feature]:

@@ -5,11 +5,14 @@ A batch has these feeds, each only if there is such a field:
     ids                       int64 (batch, id fields), each a row of the one table that all fields share
     dense                     float32 (batch, number fields)
     NAME.rows, NAME.offsets   a list field's rows of that table, oldest first
+    NAME.values.rows, NAME.values.offsets   if the field is valued, a float32 for each of those rows
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+
+VALUES = ".values"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class ListField(IdField):
     max_length: int = 50
     history_of: str | None = None
     """For a behaviour sequence, the id field of the candidate, whose range it shares. Otherwise order is ignored."""
+    valued: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from oarlock.data.tables import Table
 from oarlock.errors import DataError
 from oarlock.features.cache import cached
 from oarlock.features.census import Census
-from oarlock.features.declared import Multi, Spec
+from oarlock.features.declared import Spec
 from oarlock.features.encoded import ROW
 from oarlock.features.encoder import FORMAT_VERSION, Encoder
 from oarlock.features.fitting import Progress, fit, held_out
@@ -149,6 +149,6 @@ class Preparation:
 
     def _piece_rows(self, encoder: Encoder) -> int:
         """Some five windows are in memory at once. A list counts at its longest."""
-        listed = sum(each.max_length for each in encoder.spec.features if isinstance(each, Multi))
+        listed = sum(each.max_length * (1 + each.valued) for each in encoder.layout.lists)
         row_bytes = 16 + 4 * (len(encoder.layout.ids) + len(encoder.layout.numbers) + listed)
         return max(min(min(self.memory // 10, _MOST_WINDOW_BYTES) // WINDOW_PIECES // row_bytes, 2048), 1)

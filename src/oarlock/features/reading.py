@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from oarlock.data.read_ahead import map_ahead
 from oarlock.data.tables import Chunk, Table, as_key_lists, as_keys, as_number_lists, as_numbers, as_times
+from oarlock.data.tables.arrays import flags, items
 from oarlock.errors import DataError
 from oarlock.features.declared import Category, Multi, Number, Spec, Time
 from oarlock.features.kernels import Hashes, hash_keys
@@ -23,6 +24,7 @@ from oarlock.features.targets import Target
 
 Result = TypeVar("Result")
 Mask = NDArray[np.bool_]
+Places = NDArray[np.int64]
 
 _ROOMY_BYTES = 150 << 20
 
@@ -38,6 +40,8 @@ class Keys:
     hashes: Hashes
     offsets: NDArray[np.int32] | None = None
     """Of each row's keys, if a row has a list."""
+    values: Floats | None = None
+    """A number for each key."""
 
     def spread(self, by_row: NDArray[Any]) -> NDArray[Any]:
         """Each key's row's entry."""
@@ -120,6 +124,9 @@ class RowReader:
                 times = partial(as_times, day_first=feature.day_first)
                 rows.numbers[name], faults = as_times(chunk, source, day_first=feature.day_first, return_bad=True)
                 check(faults, partial(_reread, times, chunk, source), skipping)
+            elif isinstance(feature, Multi) and feature.values:
+                rows.keys[name], faults = _valued_keys(chunk, feature)
+                check(faults, partial(_refuse_values, chunk, feature), skipping)
             elif isinstance(feature, Category):
                 rows.keys[name] = _keys(chunk, feature)
         for target in self.targets:
@@ -162,6 +169,32 @@ def _keys(chunk: Chunk, feature: Category) -> Keys:
     kept, offsets = last_keys(pc.list_value_length(lists).to_numpy(), feature.max_length)
     text = text if kept is None else text.filter(kept)
     return Keys(text, hash_keys(text), offsets)
+
+
+def _valued_keys(chunk: Chunk, feature: Multi) -> tuple[Keys, Mask]:
+    """Also the rows whose values do not fit their keys."""
+    (parts, rows), (cells, cell_rows) = (items(chunk, column, feature.separator) for column in feature.sources)
+    text, (numbers, bad) = as_keys(parts, feature.source), as_numbers(cells, feature.values, return_bad=True)
+    present, places, faults = paired(rows, flags(text.is_valid()), cell_rows, len(chunk))
+    faults[cell_rows[bad]] = True
+    kept, offsets = last_keys(np.bincount(rows[present], minlength=len(chunk)), feature.max_length)
+    if kept is not None:
+        present, places = present[kept], places[kept]
+    text = text.take(present)
+    return Keys(text, hash_keys(text), offsets, numbers[places]), faults
+
+
+def paired(key_rows: Places, given: Mask, value_rows: Places, count: int) -> tuple[Places, Places, Mask]:
+    """The places of the `given` keys and of their values, and the rows with keys and another number of values."""
+    keys, values = (np.bincount(each, minlength=count) for each in (key_rows, value_rows))
+    faults = (keys != values) & (np.bincount(key_rows[given], minlength=count) > 0)
+    present = np.flatnonzero(given & ~faults[key_rows])
+    return present, present + (values.cumsum() - keys.cumsum())[key_rows[present]], faults
+
+
+def _refuse_values(chunk: Chunk, feature: Multi, row: int) -> None:
+    as_number_lists(chunk, feature.values, feature.separator)
+    raise chunk.fault(row, feature.values, f"does not have one number for each key of {feature.source}")
 
 
 def last_keys(lengths: NDArray[np.integer], most: int) -> tuple[Mask | None, NDArray[np.int32]]:

@@ -29,7 +29,7 @@ from oarlock.features.declared import Multi, Time
 from oarlock.features.encoder import Encoder
 from oarlock.features.kernels import Hashes, hash_keys
 from oarlock.features.numbers import Floats
-from oarlock.features.reading import last_keys
+from oarlock.features.reading import Places, last_keys, paired
 
 Record = Mapping[str, Any]
 Place = Callable[[int], tuple[int, str]]
@@ -88,11 +88,13 @@ class RecordReader:
         if self._unread:
             records = [{**record, **self._unread} for record in records]
         try:
+            lists = {each.name: self._read_list(records, each) for each in self._coder.lists}
             return Stacked(
                 _by_feature(self._read_numbers(records), len(records)),
                 np.array([_times(records, each) for each in self._coder.times]).reshape(-1, len(records)),
                 _by_feature(_hashes(self._categories.values(records), self._categories.place), len(records)),
-                [_lists(records, each) for each in self._coder.lists],
+                [(hashes, offsets) for hashes, offsets, _ in lists.values()],
+                {name: values for name, (_, _, values) in lists.items() if values is not None},
             )
         except KeyError:
             require_fields(records, self._columns)
@@ -103,17 +105,33 @@ class RecordReader:
         for at, place in self._listed:
             lists = (each if type(each) is list else [each] for each in values[at :: len(names)])
             values[at :: len(names)] = [each[place] if place < len(each) else None for each in lists]
+        return self._as_numbers(values, self._numbers.place)
+
+    def _read_list(self, records: Sequence[Record], feature: Multi) -> tuple[Hashes, NDArray[np.int32], Floats | None]:
+        if not feature.values:
+            return *_lists(records, feature), None
+        hashes, rows = _list_hashes(records, feature)
+        cells, cell_rows = _items(records, feature.values, feature.separator)
+        numbers = self._as_numbers(cells, lambda index: (int(cell_rows[index]), feature.values))
+        present, places, faults = paired(rows, hashes != 0, cell_rows, len(records))
+        for row in np.flatnonzero(faults):
+            raise FieldError(int(row), feature.values, f"does not have one number for each key of {feature.source}")
+        kept, offsets = last_keys(np.bincount(rows[present], minlength=len(records)), feature.max_length)
+        last = slice(None) if kept is None else kept
+        return hashes[present[last]], offsets, numbers[places[last]]
+
+    def _as_numbers(self, values: list[Any], place: Place) -> Floats:
         if _NUMERIC.issuperset(map(type, values)):
             return np.array(values, np.float64)
 
         def mark(index: int, text: str) -> str | None:
             shown = decimal_mark([text.strip().replace("−", "-")]) if "." in text or "," in text else "."
-            return shown or self._decimals.get(names[index % len(names)])
+            return shown or self._decimals.get(place(index)[1])
 
         def convert(chunk: Chunk, decimal: str | None) -> Floats:
             return as_numbers(replace(chunk, decimals={_COLUMN: decimal} if decimal else {}), _COLUMN)
 
-        return _converted(values, self._numbers.place, mark, convert, np.full(len(values), np.nan))
+        return _converted(values, place, mark, convert, np.full(len(values), np.nan))
 
 
 def _by_feature(values: NDArray[Any], rows: int) -> NDArray[Any]:
@@ -145,14 +163,25 @@ def _lists(records: Sequence[Record], feature: Multi) -> tuple[Hashes, NDArray[n
     if len(given) > 1 and all(each is given[0] for each in given):  # One user's history, beside many candidates.
         hashes = _lists(records[:1], feature)[0]
         return np.tile(hashes, len(given)), np.arange(len(given) + 1, dtype=np.int32) * np.int32(len(hashes))
-    lists = [
-        each if type(each) is list else each.split(feature.separator) if type(each) is str else [each] for each in given
-    ]
-    rows = np.arange(len(lists)).repeat(list(map(len, lists)))
-    hashes = _hashes(list(chain.from_iterable(lists)), lambda index: (int(rows[index]), feature.source))
+    hashes, rows = _list_hashes(records, feature)
     present = hashes != 0
-    kept, offsets = last_keys(np.bincount(rows[present], minlength=len(lists)), feature.max_length)
+    kept, offsets = last_keys(np.bincount(rows[present], minlength=len(records)), feature.max_length)
     return hashes[present] if kept is None else hashes[present][kept], offsets
+
+
+def _list_hashes(records: Sequence[Record], feature: Multi) -> tuple[Hashes, Places]:
+    keys, rows = _items(records, feature.source, feature.separator)
+    return _hashes(keys, lambda index: (int(rows[index]), feature.source)), rows
+
+
+def _items(records: Sequence[Record], column: str, separator: str) -> tuple[list[Any], Places]:
+    """The items of a column's lists, and the row of each."""
+    given = (record[column] for record in records)
+    lists = [
+        each if type(each) is list else each.split(separator) if type(each) is str else [each] * (each is not None)
+        for each in given
+    ]
+    return list(chain.from_iterable(lists)), np.arange(len(lists)).repeat(list(map(len, lists)))
 
 
 def _converted(

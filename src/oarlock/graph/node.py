@@ -44,6 +44,11 @@ def refuse(message: str) -> NoReturn:
     raise GraphError(message + user_line())
 
 
+def expect_count(title: str, option: str, given: int, least: int = 1) -> None:
+    if not hasattr(given, "__index__") or given < least:
+        refuse(f"{title}: wants as {option} a whole number of at least {least}, got {given!r}")
+
+
 @contextmanager
 def made_by(layer: str, location: str | None = None) -> Iterator[None]:
     """Nodes made inside belong to `layer`, and to `location` if one is given."""

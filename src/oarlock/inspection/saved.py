@@ -55,7 +55,7 @@ def _features(saved: dict[str, Any]) -> dict[str, Any]:
         return {"reads": "slot text", "features": ids | dense, "labels": {slots["label"]: {"task": "binary"}}}
     table, features = saved["table"], {}
     for feature in table["spec"]["features"]:
-        shown = ("kind", "column", "side", "place", "hash_buckets", "shares", "of", "parts", "max_length")
+        shown = ("kind", "column", "side", "place", "hash_buckets", "shares", "of", "parts", "max_length", "values")
         name = feature["name"]
         features[name] = {key: feature[key] for key in shown if feature.get(key)}
         if name in table["vocabularies"]:

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 
 from oarlock import graph
 from oarlock.errors import ModelFileError
-from oarlock.graph import Program, Value, Variable
+from oarlock.graph import Program, Value
 from oarlock.graph.node import refuse
 from oarlock.inspection.table import Table
 from oarlock.optim.attributes import matches
 from oarlock.runtime import Scope
+from oarlock.train.named_weights import fitted_weights
 from oarlock.train.saved_model import read_weights
 from oarlock.train.tensors import read_tensors
 
@@ -48,9 +49,10 @@ def load_weights(
         if not (picked := {name for name in variables if matches(name, pattern)}):
             refuse(f"load_weights: no weight of the model matches {pattern!r}")
         skipped |= picked
-    loaded = {
-        name: _fitted(source[name], x, where) for name, x in variables.items() if name in source and name not in skipped
-    }
+    names = {name: name for name in variables if name in source and name not in skipped}
+    loaded = fitted_weights(
+        where, variables, names, lambda name, _: source[name], "name it in `fresh` to start it anew"
+    )
     absent = [name for name in variables if name not in loaded and name not in skipped]
     if absent and (missing == "fail" or not loaded):
         nearest = ", ".join(difflib.get_close_matches(absent[0], source, 3, 0)) or "none"
@@ -65,16 +67,6 @@ def load_weights(
         started[name] = np.zeros_like(first) if missing == "zero" and name in absent else first
     scope.update(loaded | started)
     return list(started)
-
-
-def _fitted(contents: ArrayLike, variable: Variable, where: str) -> graph.Array:
-    array = np.asarray(contents, variable.dtype)
-    if not variable.type.admits(array.shape):
-        raise ModelFileError(
-            f"{where}: {variable.name} has the shape {array.shape}, but the model wants {variable.type}; "
-            "name it in `fresh` to start it anew"
-        )
-    return array
 
 
 def statistics(model: Value, scope: Scope) -> Table:

@@ -9,9 +9,9 @@ import numpy as np
 
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Parameter
-from oarlock.interop.weights import as_weight
 from oarlock.nn import CRF, Cell, GRUCell, LSTMCell, RNNCell, sigmoid
 from oarlock.nn.layer import Layer
+from oarlock.train.named_weights import as_weight
 
 
 def paddle_cell_weights(

@@ -57,6 +57,8 @@ def made_up_rows(encoder: Encoder, count: int, seed: int = 0) -> dict[str, list[
             continue
         for row in np.flatnonzero(generator.random(count - 1) < _MISSING_SHARE):
             cells[row + 1] = None
+        if isinstance(feature, Multi) and feature.values:
+            columns[feature.values] = [keys and generator.lognormal(size=len(keys)).tolist() for keys in cells]
         if isinstance(feature, Number) and feature.place is not None:
             lists = columns.setdefault(feature.source, [[] for _ in cells])
             for items, cell in zip(lists, cells, strict=True):

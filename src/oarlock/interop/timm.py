@@ -16,8 +16,9 @@ from oarlock.data import images as transforms
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Program, Value, ops
 from oarlock.graph.naming import namespace
-from oarlock.interop.weights import as_weight, kernel_axes
+from oarlock.interop.weights import kernel_axes
 from oarlock.models import resnet
+from oarlock.train.named_weights import as_weight
 from oarlock.train.tensors import check_tensors, read_tensors
 
 _DEPTHS = {f"resnet{depth}": depth for depth in (18, 34, 50, 101, 152)}

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-import numpy as np
-
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Program, Value
 from oarlock.graph.sizes import resolve_shape
 from oarlock.runtime import Scope
+from oarlock.train.named_weights import fitted_weights
 
 Model: TypeAlias = Value | Mapping[str, Value] | Program
 Missing: TypeAlias = Literal["fail", "keep"]
@@ -41,14 +40,6 @@ def kernel_axes(rank: int) -> tuple[int, ...]:
     return (*range(2, rank), 1, 0) if rank > 1 else tuple(range(rank))
 
 
-def as_weight(path: object, name: str, array: Array, dtype: str = "float32") -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        weight = array.astype(dtype, order="C")
-    if not np.isfinite(weight).all():
-        raise ModelFileError(f"{path}: {name} holds a NaN or an infinity; the weights are damaged")
-    return weight
-
-
 def assign(file: WeightFile, model: Model, scope: Scope, names: Mapping[str, str] | None, missing: Missing) -> Loaded:
     """The scope changes only if everything fits."""
     if missing not in ("fail", "keep"):
@@ -59,8 +50,8 @@ def assign(file: WeightFile, model: Model, scope: Scope, names: Mapping[str, str
     layers = {name.rpartition(".")[0] for name in model.variables}
     if unknown := sorted(names.keys() - layers - model.variables.keys()):
         raise OarlockError(f"the model has no layer or variable {unknown[0]}; its layers are {listed(layers)}")
-    weights, kept, used = {}, [], set()
-    for name, variable in model.variables.items():
+    paired, kept = {}, []
+    for name in model.variables:
         layer, _, role = name.rpartition(".")
         spellings = [names[name]] if name in names else [*file.spellings(names.get(layer, layer), role), name]
         theirs = next((each for each in spellings if each in file.names), None)
@@ -80,18 +71,18 @@ def assign(file: WeightFile, model: Model, scope: Scope, names: Mapping[str, str
                 )
             kept.append(name)
             continue
-        shape = resolve_shape(variable.shape, {})
-        if (array := file.converted(theirs, shape)).shape != shape:
-            raise ModelFileError(
-                f"{file.path}: {theirs} does not fit the model; in Oarlock's layout it has the shape {array.shape}, "
-                f"and {name} wants {shape}"
-            )
-        weights[name] = as_weight(file.path, theirs, array, variable.dtype)
-        used.add(theirs)
+        paired[name] = theirs
+    weights = fitted_weights(
+        file.path,
+        model.variables,
+        paired,
+        lambda theirs, variable: file.converted(theirs, resolve_shape(variable.shape, {})),
+        "both are in Oarlock's layout",
+    )
     if not weights:
         raise ModelFileError(f"{file.path}: no name matches the model's; it has {listed(file.names)}")
     scope.update(weights)
-    return Loaded(kept, sorted(set(file.names) - used))
+    return Loaded(kept, sorted(set(file.names) - set(paired.values())))
 
 
 def listed(names: Collection[str], most: int = 12) -> str:

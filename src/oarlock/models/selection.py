@@ -28,7 +28,7 @@ def side_by_side(fields: Fields, table: nn.Embedding, wanted: Wanted) -> list[Va
     """Pieces of shape (batch, features): the rows of the wanted ids, the means of lists, and the numbers."""
     layout = fields.layout
     pieces = [table(fields.ids[:, place]) for place, field in enumerate(layout.ids) if wanted(field)]
-    pieces += [fields.lists[field.name].map(table).mean() for field in layout.lists if wanted(field)]
+    pieces += [fields.pooled(field.name, table) for field in layout.lists if wanted(field)]
     if places := [place for place, field in enumerate(layout.numbers) if wanted(field)]:
         pieces.append(ops.take(fields.numbers, ops.constant(places, "int64"), 1))
     return pieces

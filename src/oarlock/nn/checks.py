@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from oarlock.graph import Ragged, Value
+from oarlock.graph.node import expect_count as expect_count
 from oarlock.graph.node import refuse
 from oarlock.graph.types import FLOATS, INTEGERS
 
@@ -12,11 +13,6 @@ from oarlock.graph.types import FLOATS, INTEGERS
 def expect_choice(title: str, option: str, given: str, choices: Collection[str]) -> None:
     if given not in choices:
         refuse(f"{title}: wants as {option} one of {', '.join(map(repr, choices))}, got {given!r}")
-
-
-def expect_count(title: str, option: str, given: int, least: int = 1) -> None:
-    if not hasattr(given, "__index__") or given < least:
-        refuse(f"{title}: wants as {option} a whole number of at least {least}, got {given!r}")
 
 
 def expect_floats(title: str, x: Value) -> None:

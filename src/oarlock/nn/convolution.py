@@ -14,8 +14,7 @@ from oarlock.graph import Initializer, Value, ops
 from oarlock.graph.node import refuse
 from oarlock.graph.ops.windows import OverlapAdd
 from oarlock.graph.sizes import Size, resolve_shape
-from oarlock.nn import init
-from oarlock.nn.layer import Layer
+from oarlock.nn.dense import Affine
 from oarlock.nn.spatial import PerAxis, channels_first, channels_last, framed, per_axis, spatial_shape
 
 Padding = PerAxis | Literal["same"]
@@ -223,7 +222,7 @@ def conv_transpose(
     return channels_first(ops.composite(title, shape.to_input, channels_last(x), weight, gradient=gradient))
 
 
-class _Convolution(Layer):
+class _Convolution(Affine):
     rank: ClassVar[int]
     transposed: ClassVar[bool] = False
 
@@ -243,36 +242,26 @@ class _Convolution(Layer):
         l2: float = 0.0,
         name: str | None = None,
     ) -> None:
-        super().__init__(name)
+        super().__init__(channels, bias=bias, weight_init=weight_init, bias_init=bias_init, l2=l2, name=name)
         if (padding == "same") if self.transposed else output_padding != 0:
             refuse(f"{self.name}: 'same' is for plain convolution, and output_padding for transposed convolution")
-        self.channels = channels
         self.taps = per_axis(self.name, "kernel_size", kernel_size, self.rank)
         self.options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         if self.transposed:
             self.options["output_padding"] = output_padding
-        self.bias = bias
-        self.weight_init = weight_init
-        self.bias_init = bias_init
-        self.l2 = l2
 
     def forward(self, x: Value) -> Value:
         if len(spatial_shape(self.name, x)) != self.rank:
             refuse(f"{self.name}: wants (batch, channels) and {self.rank} axes of space, got {x.type}")
         given, groups = self.fixed_size(x, 1), self.options["groups"]
-        if groups < 1 or given % groups or self.channels % groups:
-            refuse(f"{self.name}: {groups} groups do not divide {given} input and {self.channels} output channels")
-        split, whole = (self.channels, given) if self.transposed else (given, self.channels)
-        usual = init.fan_in_uniform(math.prod(self.taps) * split // groups)
-        weight = self.parameter(
-            "weight", (*self.taps, split // groups, whole), self.weight_init or usual, x.dtype, l2=self.l2
+        if groups < 1 or given % groups or self.width % groups:
+            refuse(f"{self.name}: {groups} groups do not divide {given} input and {self.width} output channels")
+        split, whole = (self.width, given) if self.transposed else (given, self.width)
+        weight, bias = self.weight_and_bias(
+            x, (*self.taps, split // groups, whole), math.prod(self.taps) * split // groups
         )
         y = conv_transpose(x, weight, **self.options) if self.transposed else conv(x, weight, **self.options)
-        if not self.bias:
-            return y
-        return y + self.parameter("bias", (self.channels,), self.bias_init or usual, x.dtype).reshape(
-            -1, *[1] * self.rank
-        )
+        return y if bias is None else y + bias.reshape(-1, *[1] * self.rank)
 
 
 class Conv1d(_Convolution):

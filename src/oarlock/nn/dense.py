@@ -32,9 +32,10 @@ class Affine(Layer):
         self.bias_init = bias_init
         self.l2 = l2
 
-    def weight_and_bias(self, x: Value, shape: Sequence[int]) -> tuple[Value, Value | None]:
+    def weight_and_bias(self, x: Value, shape: Sequence[int], fan_in: int | None = None) -> tuple[Value, Value | None]:
+        """`fan_in` is by default the size of the last axis of `x`."""
         expect_floats(self.name, x)
-        usual = init.fan_in_uniform(self.fixed_size(x, -1))
+        usual = init.fan_in_uniform(self.fixed_size(x, -1) if fan_in is None else fan_in)
         weight = self.parameter("weight", shape, self.weight_init or usual, x.dtype, l2=self.l2)
         return weight, self.parameter("bias", (self.width,), self.bias_init or usual, x.dtype) if self.bias else None
 

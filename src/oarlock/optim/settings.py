@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
+from oarlock.graph import node
 from oarlock.graph.node import refuse
 
 
@@ -22,5 +23,4 @@ def expect_positive(owner: str, **settings: float) -> None:
 
 def expect_count(owner: str, **settings: int) -> None:
     for name, setting in settings.items():
-        if not isinstance(setting, Integral) or setting < 1:
-            refuse(f"{owner}: {name} must be a whole number of at least 1, not {setting!r}")
+        node.expect_count(owner, name, setting)

@@ -11,7 +11,8 @@ import numpy as np
 
 from oarlock.graph import Array, Parameter, Value, Variable, ops
 from oarlock.interop.mxnet.symbol import VARIABLE, Reference, Symbol, SymbolNode
-from oarlock.interop.weights import as_weight, kernel_axes
+from oarlock.interop.weights import kernel_axes
+from oarlock.train.named_weights import as_weight
 
 T = TypeVar("T")
 

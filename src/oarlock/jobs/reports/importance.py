@@ -23,6 +23,7 @@ from oarlock.train import SavedModel
 from oarlock.train.display import shown_events
 
 _RANKING_METRICS = ("logloss", "rmse", "ndcg")
+_VALUES = "values/"
 _FEATURE = "feature/"
 
 
@@ -85,7 +86,8 @@ def importance(
         plain = measure(held := sample.rows())
         columns = {}
         for done, column in enumerate(spec.columns, 1):
-            moved = {_FEATURE + it.name for it in spec.features if not isinstance(it, Cross) and it.source == column}
+            made = [it.name for it in spec.features if not isinstance(it, Cross) and column in it.sources]
+            moved = {kind + name for name in made for kind in (_FEATURE, _VALUES)}
             # Every column gets the same shuffles, so that their luck matters less to the ranking.
             orders = (np.random.default_rng([seed, repeat + 1]).permutation(len(held)) for repeat in range(repeats))
             trials = [measure(_shuffled(held, moved, order)) for order in orders]
@@ -118,6 +120,8 @@ def _packed(rows: Rows) -> pa.RecordBatch:
     for name, keys in rows.keys.items():
         lists = keys.offsets is not None
         columns[_FEATURE + name] = pa.ListArray.from_arrays(keys.offsets, keys.hashes) if lists else keys.hashes
+        if keys.values is not None:
+            columns[_VALUES + name] = pa.ListArray.from_arrays(keys.offsets, keys.values)
     return pa.record_batch(columns | ({} if rows.weights is None else {"weight": rows.weights}))
 
 
@@ -130,7 +134,8 @@ def _unpacked(packed: pa.RecordBatch, like: Rows) -> Rows:
             return replace(like.keys[name], hashes=array(_FEATURE + name))
         lists = packed[_FEATURE + name]
         offsets = lists.offsets.to_numpy()
-        return replace(like.keys[name], hashes=lists.flatten().to_numpy().copy(), offsets=offsets - offsets[0])
+        values = None if like.keys[name].values is None else packed[_VALUES + name].flatten().to_numpy()
+        return Keys(like.keys[name].text, lists.flatten().to_numpy().copy(), offsets - offsets[0], values)
 
     return Rows(
         like.chunk,

@@ -99,6 +99,7 @@ def _encoding(feature: Feature, encoder: Encoder) -> str:
         parts.append(f"history of {printable(feature.of)}")
     if isinstance(feature, Multi):
         parts.append(f"the last {feature.max_length}, split at {feature.separator!r}")
+        parts += [f"times {printable(feature.values)}"] * bool(feature.values)
     return ", ".join(parts)
 
 

@@ -25,6 +25,7 @@ class TableIntake(Intake):
         self._encoder, self._reader = encoder, RecordReader(encoder)
         read = [each for each in encoder.spec.features if not isinstance(each, Cross)]
         schemas = {each.source: _schema(each) for each in read}
+        schemas |= {each.values: _values_schema(each) for each in read if isinstance(each, Multi) and each.values}
         self.fields = {name: schemas[name] for name in encoder.spec.columns}
 
     def feeds(self, rows: list[Any], shared: Mapping[str, Any]) -> tuple[Feeds, Tally]:
@@ -37,6 +38,11 @@ class TableIntake(Intake):
 
     def census(self, tally: Tally, rows: int) -> Census:
         return self._encoder.coder.census(tally, rows)
+
+
+def _values_schema(feature: Multi) -> Schema:
+    about = f"A number for each key of {feature.source}"
+    return {"type": ["array", *_NUMBER], "items": {"type": _NUMBER}, "description": about}
 
 
 def _schema(feature: Feature) -> Schema:

@@ -142,5 +142,5 @@ def test_a_gradient_that_is_not_finite_stops_the_step_before_it_reaches_the_stat
     ],
 )
 def test_a_setting_out_of_range_is_refused(rule, options):
-    with pytest.raises(GraphError, match=f"{rule.__name__}: {next(iter(options))} must be"):
+    with pytest.raises(GraphError, match=f"{rule.__name__}: (wants as )?{next(iter(options))} (must be|a whole)"):
         rule(**options)

@@ -71,7 +71,7 @@ def test_a_schedule_goes_on_from_a_copy_of_the_state():
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
-        (lambda: schedules.step_decay(0.1, 0), GraphError, "every must be"),
+        (lambda: schedules.step_decay(0.1, 0), GraphError, "as every a whole number"),
         (lambda: schedules.cosine(0.1, -5), GraphError, "steps must be"),
         (lambda: schedules.piecewise({5: 0.1}), GraphError, "start at step 0"),
         (lambda: rates(lambda n: 0.1, "reference"), GraphError, "scalar graph value"),

@@ -160,7 +160,7 @@ def test_fetched_values_are_from_before_the_update(backend):
         (lambda: Toy().trainer(frozen="net"), "no trainable parameter"),
         (lambda: Toy().trainer().fit(BATCHES, early_stopping=ok.EarlyStopping()), "pass `validation`"),
         (lambda: stop_early(Toy().trainer(), metric="f1"), "choose from loss, auc, logloss"),
-        (lambda: ok.EarlyStopping(patience=0), "patience must be"),
+        (lambda: ok.EarlyStopping(patience=0), "as patience a whole number"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

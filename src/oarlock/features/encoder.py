@@ -63,8 +63,8 @@ class Encoder:
                     ranges[owner], free = (free, rows), free + rows
                 if isinstance(feature, Multi):
                     history_of = feature.of if isinstance(feature, History) else None
-                    shape = feature.max_length, history_of, bool(feature.values)
-                    lists.append(ListField(name, *ranges[owner], feature.side, *shape))
+                    (first_row, rows), valued = ranges[owner], bool(feature.values)
+                    lists.append(ListField(name, first_row, rows, feature.side, feature.max_length, history_of, valued))
                 elif name in ids:
                     feature.refuse(f"its field {name} has the name of another feature; rename one")
                 else:

@@ -205,6 +205,18 @@ def test_state_and_16_bit_floats_pass_through_the_example(tmp_path):
     ok.export(model, folder := tmp_path / "library", "c")
     assert len(re.findall(r"MODEL_OUTPUT_\w+_NEXT,", (folder / "model.h").read_text(encoding="utf-8"))) == 2
     call(*example_of(folder))
+    with pytest.raises(ExportError, match="at each run"):
+        Driver(model, tmp_path / "stateful")
+
+
+@pytest.mark.parametrize(("tables", "target"), [(None, "host"), ("int8", "linux-arm64"), ("float16", "linux-armv7")])
+def test_a_large_table_is_read_from_the_mapped_file(tmp_path, tables, target):
+    with ok.namespace():
+        model = model_of({"y": nn.Embedding(40_000, 32)(ok.input("ids", ("batch", 2), "int64")).sum(1)})
+    ok.export(model, folder := tmp_path / "library", "c", target=target, tables=tables)
+    element_bytes = (folder / "model.weights").stat().st_size / (40_000 * 32)
+    assert element_bytes == pytest.approx(np.dtype(tables or "float32").itemsize, abs=0.3)
+    call(*example_of(folder, target))
 
 
 def test_names_stay_text(tmp_path):

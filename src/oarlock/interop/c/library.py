@@ -50,6 +50,8 @@ class CLibrary:
         self._sources = Sources(prefix)
 
     def write(self, model: SavedModel, path: Path, target: str | None) -> None:
+        if changed := ", ".join(model.program.updates):  # The weights are shared, and mapped read-only.
+            raise ExportError(f"this model changes {changed} at each run; use ok.export, which makes that an input")
         platform, weights = find_platform(target), WeightsFile()
         program, scope = freeze(model.program, model.executor.scope)
         state = {name: np.require(scope.storage(name), requirements="C") for name in program.variables}

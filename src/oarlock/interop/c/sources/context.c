@@ -159,7 +159,7 @@ model_status model_run(model_context *context, const model_tensor *inputs, model
 {
     model_status status;
     int64_t failure, *words;
-    if (!context || (MODEL_INPUTS && !inputs) || !outputs)
+    if (!context || (MODEL_INPUTS > 0 && !inputs) || !outputs)
         return fail(error, MODEL_BAD_ARGUMENT, "the context, the inputs or the outputs are NULL");
     if ((status = bind_sizes(context->sizes, inputs, error))) return status;
     for (int input = 0; input < MODEL_INPUTS; input++) {

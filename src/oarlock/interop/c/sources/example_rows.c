@@ -44,6 +44,7 @@ int main(int count, char **arguments)
     for (long number = 1; fgets(line, sizeof line, stdin); number++) {
         const char *cells[MODEL_COLUMNS], *gap = "";
         model_tensor inputs[MODEL_INPUTS], outputs[MODEL_OUTPUTS];
+        if (MODEL_COLUMNS > 1 && !line[strspn(line, " \r\n")]) continue;
         split_line(number, cells);
         if (model_encode(context, cells, 1, inputs, &error) || model_run(context, inputs, outputs, &error))
             stop(number, error.message);

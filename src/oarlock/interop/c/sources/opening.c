@@ -29,6 +29,10 @@
 #error "This model was exported for $target. Use a compiler for that, or export it with another --target."
 #endif
 
+#ifdef __MINGW32__
+__attribute__((selectany)) int _fltused = 1; /* The object names this mark, which only Microsoft's library has. */
+#endif
+
 /* An input's axis, less `shift`. Without an input, the size is `shift` itself. */
 struct size_source {
     int input, axis;

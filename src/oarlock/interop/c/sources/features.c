@@ -51,7 +51,7 @@ static struct span cell_of(struct row *row, int column)
 /* Takes the first item off `rest`, which is the end of a cell. After the last, its start is NULL. */
 static struct span take_item(struct span *rest, const char *separator)
 {
-    const char *found = separator ? strstr(rest->start, separator) : NULL;
+    const char *found = separator && *separator ? strstr(rest->start, separator) : NULL;
     struct span item = {rest->start, found ? found : rest->end};
     rest->start = found ? found + strlen(separator) : NULL;
     return trimmed(item);

@@ -31,6 +31,10 @@ class Graph(TorchDispatchMode):
             self.calls.append((op, args, kwargs or {}, result))
         return result
 
+    @classmethod
+    def ignore_compile_internals(cls):
+        return True
+
     def pool(self):
         return 0, 1
 

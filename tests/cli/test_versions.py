@@ -133,3 +133,9 @@ def test_an_export_with_smaller_tables_replays(oarlock, days, tables):
     assert exported["shrunk"]["largest_change"] > 0
     kinds = {each.data_type for each in onnx.load("m.onnx").graph.initializer}
     assert (onnx.TensorProto.UINT8 if tables == "int8" else onnx.TensorProto.FLOAT16) in kinds
+
+
+def test_the_c_library_takes_smaller_tables(oarlock, days):
+    train(oarlock, days[0], "--model", "fm")
+    exported = oarlock.json("export", "m", "--format", "c", "--out", "library", "--tables", "int8")
+    assert exported["replay"]["difference"] < 1e-6 < exported["shrunk"]["largest_change"]

@@ -12,6 +12,7 @@ from oarlock.features import Category, Cross, Fields, History, Multi, Number, Ti
 from oarlock.features.streaming import TableBatches
 from oarlock.train import SavedModel
 from tests.features.rows import feeds_of, fitted, visits
+from tests.features.test_valued_lists import LISTS, TEXT, WORDS
 from tests.interop.c.programs import ARM, BAD_INPUT, VALGRIND, Driver, build, call
 
 ALL_PARTS = ("hour", "weekday", "day", "month")
@@ -74,6 +75,18 @@ def test_every_option_encodes_as_in_training_and_unseen_keys_are_counted(tmp_pat
     assert reply.counts == {name: (values, census.unseen[name]) for name, values in census.values.items()}
     assert reply.counts["home"][1] == rows["home"].count("town 1") > 0
     assert (empty.encoded["ids"].shape[0], empty.encoded["tags.offsets"].tolist()) == (0, [0])
+
+
+def test_the_values_of_keys_encode_as_in_training(tmp_path):
+    encoder = fitted(TEXT, WORDS)
+    model = SavedModel(ok.Program({"pooled": Fields(encoder.layout).flat(2)}), ok.Executor("reference"), encoder)
+    driver = Driver(model, tmp_path / "library", "host", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    misfits = [{"k": ["a|b"], "v": [values]} for values in ("1", "1|2|3", "1|x", None)]
+    text, lists, *refused = driver.ask(*map(driver.rows, [TEXT, LISTS, *misfits]))
+    for reply in (text, lists):
+        assert_same_feeds(reply, feeds_of(encoder, TEXT))
+        assert len(reply.encoded) == 4
+    assert all("column 'v'" in reply.message for reply in refused)
 
 
 @pytest.fixture(scope="module")

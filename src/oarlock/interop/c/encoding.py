@@ -12,6 +12,7 @@ from oarlock.features.coder import CROSS_RADIX
 from oarlock.features.declared import Category, Cross, Feature, Multi, Number, Time
 from oarlock.features.encoder import Encoder
 from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, hash_keys
+from oarlock.features.layout import VALUES, ListField
 from oarlock.features.numbers import scaling
 from oarlock.graph import Array
 from oarlock.graph.ragged import OFFSETS, ROWS
@@ -31,7 +32,9 @@ class Encoding:
         self._category_places = {name: place for place, name in enumerate(self._categories)}
         self._id_places = {each.name: place for place, each in enumerate(layout.ids)}
         self._dense_places = {each.name: place for place, each in enumerate(layout.numbers)}
-        self.blocks = ["ids", "dense", *(each.name + part for each in layout.lists for part in (ROWS, OFFSETS))]
+        self._lists = [(each, suffix) for each in layout.lists for suffix in ("", VALUES)[: 1 + each.valued]]
+        listed = (each.name + suffix + part for each, suffix in self._lists for part in (ROWS, OFFSETS))
+        self.blocks = ["ids", "dense", *listed]
         """The feeds that encoding makes."""
         self._input_blocks = [f"IDS_BLOCK+{self.blocks.index(each)}" if each in self.blocks else 0 for each in inputs]
         self.is_complete = all(self._input_blocks)
@@ -87,12 +90,8 @@ class Encoding:
             )
             for each in self._categories.values()
         )
-        lists = (
-            braced(self._column(each), self._category_places[each.name], quoted(each.separator), each.max_length, row)
-            for each, row in ((self._categories[field.name], field.first_row) for field in layout.lists)
-            if isinstance(each, Multi)
-        )
-        counts = {"ID_FIELDS": len(layout.ids), "DENSE_FIELDS": len(layout.numbers), "LIST_FIELDS": len(layout.lists)}
+        lists = [self._list_facts(field, suffix == VALUES) for field, suffix in self._lists]
+        counts = {"ID_FIELDS": len(layout.ids), "DENSE_FIELDS": len(layout.numbers), "LIST_FIELDS": len(lists)}
         return "\n\n".join(
             [
                 defines(**counts, **self._item_keys(), MISSING_ROW=MISSING, FIRST_KEY=FIRST_KEY),
@@ -109,6 +108,16 @@ class Encoding:
                 ),
             ]
         )
+
+    def _list_facts(self, field: ListField, is_values: bool) -> str:
+        feature = self._categories[field.name]
+        assert isinstance(feature, Multi)
+        keys = self._column(feature), self._category_places[field.name], quoted(feature.separator), field.max_length
+        values = int(is_values), self._columns.get(feature.values, -1), self._mark(feature.values)
+        return braced(*keys, field.first_row, *values)
+
+    def _mark(self, column: str) -> str:
+        return repr(mark) if (mark := self._encoder.decimals.get(column)) in (".", ",") else "0"
 
     def _item_keys(self) -> dict[str, int]:
         item = self._encoder.spec.item
@@ -147,9 +156,9 @@ class Encoding:
         return f"(mixed{combined} % {fields[own].rows})" if is_hashed else combined
 
     def _number_steps(self, feature: Number) -> Iterator[str]:
-        fitted, mark = self._encoder.numbers[feature.name], self._encoder.decimals.get(feature.source)
+        fitted = self._encoder.numbers[feature.name]
         item = -1 if feature.place is None else feature.place
-        yield f"number = read_number(row, {self._column(feature)}, {item}, {repr(mark) if mark in ('.', ',') else 0});"
+        yield f"number = read_number(row, {self._column(feature)}, {item}, {self._mark(feature.source)});"
         for kind in feature.bucket_kinds:
             place = self._id_places[f"{feature.name}.{kind}"]
             yield f"ids[{place}] = bucket_of(number, EDGES_{place}, {len(fitted.edges(kind))});"

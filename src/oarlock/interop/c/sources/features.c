@@ -9,6 +9,8 @@ struct list {
     const char *separator;
     size_t most;
     int64_t first_row;
+    int is_values, values_column; /* The values of a list's keys count as a list of their own. */
+    char mark;
 };
 
 /* Each list has two blocks: its ids, and then its offsets. */
@@ -68,13 +70,17 @@ static struct span value_of(struct row *row, int column, int64_t place)
     return place > 0 ? (struct span){rest.end, rest.end} : item;
 }
 
-static MAYBE_UNUSED double read_number(struct row *row, int column, int64_t place, char mark)
+static double number_in(struct row *row, int column, struct span text, char mark)
 {
-    struct span text = value_of(row, column, place);
     double number = parse_number(text, mark);
     if (isfinite(number)) return number;
     if (!is_missing(text)) refuse(row, column, MODEL_BAD_INPUT, "is not a finite number; write it as 1234.5");
     return NAN;
+}
+
+static MAYBE_UNUSED double read_number(struct row *row, int column, int64_t place, char mark)
+{
+    return number_in(row, column, value_of(row, column, place), mark);
 }
 
 static MAYBE_UNUSED double read_time(struct row *row, int column, int day_first)
@@ -113,7 +119,7 @@ static MAYBE_UNUSED int64_t read_key(struct row *row, int column, int category)
     return row_of_key(row, column, category, value_of(row, column, -1));
 }
 
-/* Appends the last keys of the row's list. */
+/* Appends the last keys of the row's list, or their values. */
 static void read_list(struct row *row, int place)
 {
     const struct list *list = &LIST_FACTS[place];
@@ -126,7 +132,24 @@ static void read_list(struct row *row, int place)
         struct span item = take_item(&rest, separator);
         left += item.start != item.end;
     }
-    while (cell.start) {
+    if (list->is_values) {
+        struct span values = cell_of(row, list->values_column);
+        int is_null = list->values_column < 0 || !row->cells[list->values_column], has_keys = left > 0;
+        const char *between = skip(&values.start, MODEL_ITEM) ? MODEL_ITEM : list->separator;
+        for (values.start = is_null ? NULL : values.start; values.start;) {
+            double value = number_in(row, list->values_column, take_item(&values, between), list->mark);
+            struct span key = {NULL, NULL};
+            if (cell.start)
+                key = take_item(&cell, separator);
+            else if (has_keys)
+                refuse(row, list->values_column, MODEL_BAD_INPUT, "has more numbers than there are keys");
+            if (key.start != key.end && left-- <= list->most)
+                ((float *)(void *)ids)[end++] = (float)(isnan(value) ? 1 : fmin(fmax(value, -1e38), 1e38));
+        }
+        if (has_keys && cell.start)
+            refuse(row, list->values_column, MODEL_BAD_INPUT, "has fewer numbers than there are keys");
+    }
+    while (!list->is_values && cell.start) {
         struct span item = take_item(&cell, separator);
         if (item.start != item.end && left-- <= list->most)
             ids[end++] = list->first_row + row_of_key(row, list->column, list->category, item);

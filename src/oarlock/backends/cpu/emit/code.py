@@ -210,8 +210,8 @@ class Address:
     def _mask(self, mask: Reg | None, lanes: int) -> Reg:
         return self.pointer.code.number(True, "bool", lanes) if mask is None else mask
 
-    def prefetch(self, cache_level: int = 1) -> None:
-        self.pointer.code.write(f"call void @llvm.prefetch({self.pointer}, i32 0, i32 {4 - cache_level}, i32 1)")
+    def prefetch(self) -> None:
+        self.pointer.code.write(f"call void @llvm.prefetch({self.pointer}, i32 0, i32 3, i32 1)")
 
     def acquire(self) -> Reg:
         return self.pointer.code.compute("int64", 1, f"load atomic i64, {self.pointer} acquire, align 8")

@@ -73,8 +73,6 @@ class _Contraction:
         self.block_panels = math.ceil(self.block_width / self.panel_width)
         self.prepacked = self._prepacked()
         self.offset_table = self._offset_table() if self.prepacked else None
-        self.streams = self.prepacked is not None and estimate(self.prepacked.bytes) > task.code.target.block_bytes
-        self.to_next_block: Int = 0
         self.panel_depth: Int = self.blocking.depth
         if self.prepacked:
             self.panel_depth = round_up(self.depth, 1 + self.is_paired)
@@ -138,9 +136,6 @@ class _Contraction:
                 depth = code.least(end - start, step)
                 if self.prepacked:
                     self.panels = self._prepacked_block(self.prepacked, unit, start)
-                    to_next_columns = self.block_panels * self.panel_depth - start
-                    steps = (code.number(start + depth) < end).choose(depth, to_next_columns)
-                    self.to_next_block = steps * self.panel_width
                 # A thread's next task is likely to go on down the same block.
                 tag, held = (task.team.at(team.SERIAL).load() << 32) + block_number, task.seat.at(team.PACKED)
                 if self.offset_table:
@@ -279,10 +274,8 @@ class _Contraction:
             direct = self.row_pairs.of(direct[0], direct[1], direct[3], depth)
 
         def call(tile: Tile, panel: Address, pitch: int, column: Int) -> None:
-            # Constant panels may come from main memory. The first few tiles share the fetching of the next block's.
-            share = code.least(number, self.panel_width // self.lanes - 1) * depth * self.lanes
-            arrays = [*direct, panel, panel + (self.to_next_block + share), totals + column]
-            function = task.module.shared(multiply_tile, self.dtype, tile, pitch, self.streams)
+            arrays = [*direct, panel, totals + column]
+            function = task.module.shared(multiply_tile, self.dtype, tile, pitch)
             code.call(function, *(each.pointer for each in arrays), self.block_width, depth, goes_on)
 
         if self.tile.strands > 1:

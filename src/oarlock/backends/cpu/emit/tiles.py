@@ -13,14 +13,13 @@ from oarlock.backends.cpu.emit.pairs import PAIRED, multiply_add_pairs
 from oarlock.backends.cpu.target import Target
 
 
-def multiply_tile(target: Target, dtype: str, tile: Tile, panel_width: int, streams: bool) -> Code:
+def multiply_tile(target: Target, dtype: str, tile: Tile, panel_width: int) -> Code:
     """totals[r, c] (+)= Σ direct[row_offsets[r] + depth_offsets[k]] · panel[k, c], with all totals in registers.
 
     The two tables of offsets let it read any strided operand where it lies. `next_offsets` are rows to prefetch.
-    If it `streams`, each step also prefetches a vector from `coming` on.
     """
-    code = Code(target, [*["pointer"] * 7, "int64", "int64", "bool"])
-    direct, row_offsets, next_offsets, depth_offsets, panel, coming, totals, pitch, depth, goes_on = code.parameters
+    code = Code(target, [*["pointer"] * 6, "int64", "int64", "bool"])
+    direct, row_offsets, next_offsets, depth_offsets, panel, totals, pitch, depth, goes_on = code.parameters
     is_paired, stored = dtype == PAIRED, dtype
     dtype, depth_step = ("float32", 2) if is_paired else (dtype, tile.depth_step)
     lanes = target.lanes(dtype)
@@ -37,8 +36,6 @@ def multiply_tile(target: Target, dtype: str, tile: Tile, panel_width: int, stre
         if vectors > 1 and rows > 2:  # Otherwise loads are what limits the loop already.
             ahead = next_offsets.at(k % (1 << rows.bit_length() - 1) * tile.row_step).load()
             direct.at(ahead + offset, stored).prefetch()
-            if streams:
-                coming.at(k * lanes, word).prefetch(2)
         columns = [panel.at(k * panel_width + column * lanes, word).load(lanes) for column in range(vectors)]
         for start, row in zip(starts, sums, strict=True):
             place = start + offset

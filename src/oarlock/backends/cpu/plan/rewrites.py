@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oarlock.backends.cpu.plan.expressions import estimate
+from oarlock.backends.cpu.plan.winograd import with_fewer_products
 from oarlock.graph import Value, ops
 from oarlock.graph.node import Node
 from oarlock.graph.ops.reductions import Einsum, Reduce
@@ -50,4 +51,4 @@ def rules(multiplies_bfloat16: bool) -> list[Rule]:
         is_native = dtype == "bfloat16" and multiplies_bfloat16 and not _is_thin(node.op, node)
         return None if is_native else node.op(*map(_widened, node.inputs))
 
-    return [widen_half_einsum, thin_einsum_as_reduction]
+    return [widen_half_einsum, thin_einsum_as_reduction, with_fewer_products]

@@ -43,6 +43,7 @@ def test_it_serves_until_it_is_asked_to_stop(tmp_path, start, stop):
 
 
 def test_mistakes(oarlock, monkeypatch):
+    monkeypatch.setattr("gc.freeze", lambda: None)
     monkeypatch.delenv("OARLOCK_TOKEN", raising=False)
     assert "no such folder" in oarlock.error("serve", "nowhere", "--port", 0)
     assert "token: cannot be read" in oarlock.error("serve", "nowhere", "--token-file", "token")

@@ -1,5 +1,6 @@
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -136,6 +137,16 @@ def test_writing_over_the_served_files_changes_no_score(tmp_path, monkeypatch):
         until(lambda: client.get("/health").json()["damaged"] == [0])
         assert predicted(client, [ROW]) == before
         assert "checksum" in client.get("/model").json()["damaged"]["0"]
+
+
+def test_the_weights_of_earlier_versions_are_freed(tmp_path):
+    clicks().save(tmp_path / "0")
+    with served(tmp_path, "cpu", poll_seconds=0.01) as client:
+        for name in ("1", "2"):
+            assert predicted(client, [ROW])
+            table = weakref.ref(client.server.versions.current.model.executor.scope.storage("id_scalars.weight"))
+            clicks().save(tmp_path / name)
+            until(lambda table=table: table() is None)
 
 
 def test_a_server_does_not_start_without_a_whole_version(tmp_path):

@@ -35,7 +35,9 @@ def serve(
 ) -> None:
     """Score rows over HTTP: POST /predict {"rows": [{...}]} gives {"scores": [...]}."""
     from oarlock.serve import Limits, Server
+    from oarlock.serve.server import hide_libraries_from_collector
 
+    hide_libraries_from_collector(engine)
     Server(
         saved,
         host=host,

@@ -40,7 +40,7 @@ class Scorer:
     """Making one compiles the model and tries it. Only one thread at a time may call `answers`."""
 
     def __init__(self, model: SavedModel, version: str, absent_is_missing: bool = False) -> None:
-        self.version, self.intake, self._model = version, intake_for(model), model
+        self.version, self.intake, self.model = version, intake_for(model), model
         batch = batch_size(model)
         self._inputs = ports(model.program.inputs, batch)
         self.outputs = ports(model.program.outputs, batch, self._inputs)
@@ -100,7 +100,7 @@ class Scorer:
             return Scored({each.name: np.empty(0) for each in self.outputs if each.by_row}, {}, None)
         feeds, tally = self.intake.feeds(rows, requests[0].shared or {})
         try:
-            arrays = self._model.predict(feeds)
+            arrays = self.model.predict(feeds)
         except IdError as error:
             raise self._located(error, rows) from None
         for name in self._floats:
@@ -116,7 +116,7 @@ class Scorer:
 
     def _located(self, error: IdError, rows: list[Any]) -> OarlockError:
         """The model knows which id it could not look up, and not where that came from."""
-        if self._model.schema is None and (found := re.match(r"the id (-?\d+) ", str(error))):
+        if self.model.schema is None and (found := re.match(r"the id (-?\d+) ", str(error))):
             word = re.compile(rb"(?<![-\d.])%b(?!\d)" % found[1].encode())
             names = [each.name for each in self._inputs if each.by_row and "int" in each.value.dtype]
             for place, row in enumerate(rows):
@@ -164,7 +164,7 @@ class Scorer:
             try:
                 together = self._score([sample])
             except OarlockError as error:
-                if self._model.schema is not None:
+                if self.model.schema is not None:
                     raise ModelFileError(f"it cannot score rows of its own features: {error}") from None
                 continue  # Nothing says what a model of plain tensors accepts.
             if not self.intake.joins or together.whole:

@@ -13,10 +13,12 @@ from functools import partial
 from pathlib import Path
 from types import FrameType
 
+import pyarrow as pa
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from oarlock.errors import JobError
+from oarlock.features.kernels import hash_keys
 from oarlock.jobs.scoring import load_for_scoring
 from oarlock.runtime import Engine
 from oarlock.serve.access import Access
@@ -25,7 +27,7 @@ from oarlock.serve.front import Front, Traffic
 from oarlock.serve.limits import Limits
 from oarlock.serve.monitoring import Monitor
 from oarlock.serve.routes import routes
-from oarlock.serve.versions import Versions, settle_memory
+from oarlock.serve.versions import Versions
 from oarlock.train.display import say
 
 _HEAD_BYTES = 64 << 10
@@ -88,8 +90,6 @@ class Server:
         with ExitStack() as ending:
             ending.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_SECONDS)
-            ending.callback(gc.unfreeze)
-            settle_memory()
             watcher.start()
             for end in (watcher.join, self._batcher.close, self._socket.close, stopped.set):
                 ending.callback(end)
@@ -110,6 +110,14 @@ class Server:
         finally:
             self.stop()
             thread.join()
+
+
+def hide_libraries_from_collector(engine: Engine) -> None:
+    """For a process that only serves, before it loads a model. A walk through them stalls requests for 0.1 s."""
+    engine.make_backend()
+    hash_keys(pa.array(["Numba imports most of itself at its first call"]))
+    gc.collect()
+    gc.freeze()
 
 
 def _listen(host: str, port: int) -> socket.socket:

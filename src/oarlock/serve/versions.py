@@ -45,9 +45,9 @@ class Versions:
         """Looks for a new version every `seconds`, or never if that is 0."""
         settled = self.loads
         while not stop.wait(seconds or None):
-            if settled != self.loads:  # By now the version before has finished its last batch.
+            if settled != self.loads:  # The version before is done with, and its graph has cycles that hold weights.
                 settled = self.loads
-                settle_memory()
+                gc.collect()
             self.refresh()
 
     def refresh(self) -> None:
@@ -95,13 +95,6 @@ class Versions:
         alone = "" if scorer.joins else " It scores each request by itself, since its rows may affect each other."
         self._tell(f"Loaded version {version} from {path}.{alone}")
         return None
-
-
-def settle_memory() -> None:
-    """Frees earlier versions. What is left is hidden from the collector, whose walks would stall requests."""
-    gc.unfreeze()
-    gc.collect()
-    gc.freeze()
 
 
 def _stamp(path: Path) -> Stamp:

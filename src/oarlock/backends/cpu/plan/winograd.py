@@ -46,7 +46,7 @@ def with_fewer_products(node: Node) -> Value | None:
     if not isinstance(sliding := windows.node.op, Windows) or len(sliding.taps) != 2:
         return None
     axis = sliding.axis
-    y, x, i, j = op.left[axis : axis + 4]
+    y, x, i, j = list(op.left[axis : axis + 4])
     is_convolution = {i, j} <= set(op.right) - set(op.result) and not {y, x} & set(op.right)
     width, (_, columns, summed) = sliding.counts[1], op.matrix_sizes(node.input_types)
     if not (
@@ -66,13 +66,13 @@ def with_fewer_products(node: Node) -> Value | None:
     image = ops.pad_axis(image, axis + 1, 0, tiles * _OUTPUTS - width)
     spans = ops.windows(image, axis + 1, [_SPAN], [_OUTPUTS])
     values = _transformed(np.linalg.inv(_values_at_points(_SPAN)).T, spans, axis + 2)
-    rows = ops.windows(values, axis, sliding.taps[:1], sliding.strides[:1], sliding.dilations[:1])
+    rows = Windows(axis, sliding.counts[:1], sliding.taps[:1], sliding.strides[:1], sliding.dilations[:1])(values)
 
     taps_axis = op.right.index(j)
     filters = np.tensordot(_values_at_points(_TAPS), evaluate([weight], {}, {})[0], (1, taps_axis))
     left = op.left[:axis] + y + i + x + point + op.left[axis + 4 :]
     products = Einsum(left, point + op.right.replace(j, ""), op.result.replace(x, x + point))(
-        ops.narrow(rows, axis, 0, sliding.counts[0]), ops.constant(filters, "float32")
+        rows, ops.constant(filters, "float32")
     )
     place = op.result.index(x)
     outputs = _transformed(_values_at_points(_OUTPUTS).T, products, place + 1)

@@ -9,10 +9,10 @@ import pytest
 import oarlock as ok
 from oarlock.errors import ExportError
 from oarlock.graph import ops
-from oarlock.graph.types import FLOATS
+from oarlock.graph.types import FLOATS, HALVES
 from oarlock.interop.onnx.running import Session
 from oarlock.interop.onnx.writer import write_program
-from tests.backends.op_table import RUN_FAILURES, listed
+from tests.backends.op_table import FAMILIES, RUN_FAILURES, listed
 from tests.backends.random_graphs import RandomGraph
 from tests.backends.test_ops import GROUPS, SPECIAL, cases_of, differences, failure_inputs, sampled, tolerances
 
@@ -93,3 +93,21 @@ def test_no_id_wraps(exported, id_):
     run = exported({"y": ops.constant([1.0, 2.0, 3.0])[ok.input("i", ("batch",), "int64")]})
     with pytest.raises(ExportError, match="look up in"):
         run({"i": np.array([0, id_])})
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in (SPECIAL, "markers")])
+def test_16_bit_floats_agree_with_the_reference(exported, family, dtype):
+    cases = cases_of(family, "float32")
+    built = {case.name: listed(case.build(*case.inputs(dtype))) for case in cases}
+    outputs = {f"{name}:{n}": value for name, values in built.items() for n, value in enumerate(values)}
+    inputs = ok.Program(outputs).inputs
+    feeds = {
+        name: x.astype(inputs[name].dtype) for name, x in sampled(cases, "float32", 7)[1].items() if name in inputs
+    }
+    results, complaints = exported(outputs)(feeds), []
+    for name, expected in ok.Executor("reference").run(outputs, feeds).items():
+        assert results[name].dtype == expected.dtype, name
+        # ONNX Runtime may keep a value in float32 between two operators.
+        complaints += differences(name, results[name].astype(float), expected.astype(float), 0.02, 0.02)
+    assert not complaints, "\n\n".join(complaints)

@@ -28,6 +28,13 @@ def test_five_steps_of_xdeepfm_match_the_reference(oarlock, golden, backend):
     assert_scores(oarlock, "output/0", golden, golden / "xdeepfm" / "scores-after-5-steps.txt", backend)
 
 
+def test_an_imported_model_is_updated_as_the_reference_trains(oarlock, golden):
+    job = golden / "xdeepfm" / "config.yaml"
+    oarlock.run("import", golden / "xdeepfm" / "start", "-m", job, "--out", "m")
+    oarlock.run("update", "m", "--data", golden / "data" / "train", "--backend", "reference")
+    assert_scores(oarlock, "m", golden, golden / "xdeepfm" / "scores-after-5-steps.txt", "reference")
+
+
 def test_a_folder_that_paddlerec_wrote_is_evaluated_and_never_overwritten(oarlock, golden):
     job = golden / "deepfm" / "config.yaml"
     shutil.copytree(golden / "deepfm" / "start", "output/0")

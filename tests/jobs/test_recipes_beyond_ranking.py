@@ -60,6 +60,13 @@ def test_a_job_trains_and_its_saved_model_evaluates_the_same(load, folder):
     assert evaluated.metrics == pytest.approx(trained.metrics, nan_ok=True)
 
 
+@pytest.mark.parametrize("folder", JOBS)
+def test_a_saved_model_has_all_that_rebuilds_its_job(load, folder):
+    rebuilt = PaddleRecJob.from_saved((job := load(folder)).to_saved())
+    assert rebuilt.task.loss.key == job.task.loss.key
+    assert vars(rebuilt.optimizer) == vars(job.optimizer)
+
+
 def looked_up(t, tables, ids):
     return torch.cat([t[f"{table}.weight"][t[name]] for table, name in zip(tables, ids, strict=True)], -1)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.errors import DataError, JobError, ModelFileError
-from oarlock.graph import Array, Program
+from oarlock.graph import Array, Program, namespace
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.paddlerec.catalogue import RECIPES, recognise
 from oarlock.jobs.paddlerec.recipe import Role, full_key
@@ -46,7 +46,8 @@ class PaddleRecJob:
         model_keys = (full_key(key) for each in RECIPES.values() for key in each.keys)
         settings.override(overrides, [*_FOLLOWED_KEYS, *_IDLE_KEYS, *model_keys])
         self._recipe = recognise(settings, model)
-        self.task = self._recipe.build(settings)
+        with namespace():  # An update finds the state by name, whatever this process has built before.
+            self.task = self._recipe.build(settings)
         self.wants_gpu = settings.flag("runner.use_gpu", False)
         self._model_keys = settings.asked()
 

@@ -1,4 +1,4 @@
-"""The models of gpu.py in PyTorch, at the sizes of PaddleRec's full Criteo jobs. Their batches are already on the GPU."""
+"""The models of gpu.py in PyTorch, at the sizes of PaddleRec's full Criteo jobs. Their batches lie on the GPU."""
 
 import itertools
 import time

@@ -89,7 +89,7 @@ def redirect(monkeypatch, name, stage=None):
     if stage:
         monkeypatch.setenv("OARLOCK_GPU_STEP", stage)
         monkeypatch.setattr(running, "CAPTURE_AFTER", 1)
-        monkeypatch.setattr(running, "FUSE_AFTER", dict.fromkeys(running.FUSE_AFTER, 1))
+        monkeypatch.setattr(running, "FUSE_AFTER", 1)
     return device
 
 

@@ -29,7 +29,7 @@ def test_a_step_trains_as_the_reference_through_every_stage(device, model, monke
     if request.config.getoption("--torch-device") != "cuda":
         trace_only(monkeypatch)
     monkeypatch.setenv("OARLOCK_GPU_STEP", "fused")
-    monkeypatch.setitem(running.FUSE_AFTER, "training", 3)
+    monkeypatch.setattr(running, "FUSE_AFTER", 3)
     batches = [*BATCHES, batch(7, rows=2), BATCHES[0]]
     (trained := trainer(model)).fit(batches)
     assert_as_reference(trained, model, batches)
@@ -54,13 +54,21 @@ def test_a_loop_that_stops_on_data_is_never_captured(gpu):
     assert not gpu.graphs
 
 
+def test_a_loop_that_stops_on_data_is_not_entered_in_a_branch_that_is_not_taken(gpu):
+    def doubled():
+        return ok.while_loop(lambda x: x.sum() < 100, lambda x: (2 * x, None), X, 10**12)[0]
+
+    result, executor = ok.cond(X.sum() > 0, doubled, lambda: X), ok.Executor("torch")
+    assert [executor.run(result, {"x": [start]}).item() for start in (30, 0)] == [120, 0]
+
+
 def test_without_a_compiler_steps_are_still_captured(gpu, monkeypatch):
     def lacking(graph, inputs):
         raise RuntimeError("no Triton")
 
     monkeypatch.setattr(fusing, "compile_graph", lambda function: torch.compile(function, backend=lacking))
     monkeypatch.setenv("OARLOCK_GPU_STEP", "fused")
-    monkeypatch.setitem(running.FUSE_AFTER, "evaluating", 1)
+    monkeypatch.setattr(running, "FUSE_AFTER", 1)
     with pytest.warns(UserWarning, match="torch.compile is not usable"):
         assert ok.Executor("torch").run(2 * X, {"x": [4]}) == 8
     assert gpu.graphs[-1].replays == 1

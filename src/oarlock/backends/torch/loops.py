@@ -34,7 +34,7 @@ def _running_sum(frame: Frame, op: Scan, node: Node, first: Tensor, items: Tenso
 
 
 def waits_on_host(op: Scan) -> bool:
-    """Whether the data says how many steps to run. A branch, which has one at most, always runs under a mask."""
+    """Whether the data says how many steps to run. A branch, which has one at most, can run under a mask."""
     course = op.course
     return course.stops or course.active != 0 or upper_bound(course.length) not in (course.length, 1)
 
@@ -42,7 +42,10 @@ def waits_on_host(op: Scan) -> bool:
 class Loop:
     """`body(frame, arguments)` gives the results of a step. Only the stacks in `wanted`, by key, are made."""
 
-    def __init__(self, body: Callable[[Frame, Sequence[Tensor]], list[Tensor]], wanted: Collection[str]) -> None:
+    def __init__(
+        self, body: Callable[[Frame, Sequence[Tensor]], list[Tensor]], wanted: Collection[str], *, waits: bool
+    ) -> None:
+        self._waits = waits
         self._body = body
         self._wanted = wanted
 
@@ -53,7 +56,8 @@ class Loop:
             number: {} for number, x in enumerate(node.outputs[op.carries :]) if x.key in self._wanted
         }
         starts = _checked_starts(frame, op, inputs[-1]) if course.active != 0 else []
-        for place, inner in _steps(frame, op, starts):
+        is_masked = not self._waits and frame.is_padded(course.length)
+        for place, inner in _steps(frame, op, starts, is_masked):
             if course.stops and not carries[0]:
                 break
             rows = slice(*starts[place : place + 2] or [0, 0])
@@ -64,7 +68,7 @@ class Loop:
             results = self._body(inner, [*seen, *items, *outer])
             for number, stack in stacks.items():
                 stack[place] = [*results[op.carries :], *seen][number]
-            if inner.taken is not None:
+            if is_masked:
                 results = [torch.where(inner.taken, new, old) for new, old in zip(results, seen, strict=False)]
             carries = [
                 torch.cat([new, old[count:]]) if cut else new
@@ -74,11 +78,11 @@ class Loop:
         return [*carries, *map(made.get, range(len(op.stacked)))]
 
 
-def _steps(frame: Frame, op: Scan, starts: Sequence[int]) -> Iterator[tuple[int, Frame]]:
+def _steps(frame: Frame, op: Scan, starts: Sequence[int], is_masked: bool) -> Iterator[tuple[int, Frame]]:
     course, length = op.course, frame.actual(op.course.length)
     names = [symbol.name for symbol in course.symbols]
-    if frame.is_padded(course.length) and not waits_on_host(op):
-        yield 0, frame.inner({names[0]: 0}, length > 0)
+    if is_masked:
+        yield from [(0, frame.inner({names[0]: 0}, length > 0))] * frame.held(course.length)
         return
     places = range(len(starts) - 1 if course.active != 0 else int(length))
     for place in reversed(places) if course.reverse else places:

@@ -27,7 +27,7 @@ from oarlock.graph.sizes import Bindings, resolve_shape
 
 STAGES = ("eager", "captured", "fused")
 CAPTURE_AFTER = 3
-FUSE_AFTER = {"training": 16, "evaluating": 256}
+FUSE_AFTER = 16
 """Calls in a row with the same sizes."""
 MOST_GRAPHS = 8
 _MOST_FUSED = 2
@@ -38,8 +38,10 @@ _FEED_ALIGNMENT = 256
 _one_at_a_time = threading.RLock()  # PyTorch can trace or capture only one function at a time.
 
 
-def last_stage(device: Device) -> str:
-    if (stage := os.environ.get("OARLOCK_GPU_STEP") or device.usual_stage) not in STAGES:
+def _last_stage(step: Step, device: Device) -> str:
+    """Only training is fused unasked, since a server cannot stop to compile."""
+    usual = device.usual_stage if step.work.updates else "captured"
+    if (stage := os.environ.get("OARLOCK_GPU_STEP") or usual) not in STAGES:
         raise DeviceError(f"OARLOCK_GPU_STEP must be one of {', '.join(STAGES)}, not {stage!r}")
     return stage
 
@@ -61,8 +63,7 @@ class DeviceRun(Overlapping):
     def __init__(self, step: Step, device: Device, *, timed: bool) -> None:
         self._step, self._device = step, device
         self._layers = Layers(device, timed=timed)
-        self._last_stage = "eager" if timed or step.schedule.waits_on_host else last_stage(device)
-        self._fuse_after = FUSE_AFTER["training" if step.work.updates else "evaluating"]
+        self._last_stage = "eager" if timed or step.schedule.waits_on_host else _last_stage(step, device)
         self._kept: dict[object, _Sized] = {}
         self._calls: Counter[object] = Counter()
         self._fused: set[object] = set()
@@ -104,7 +105,7 @@ class DeviceRun(Overlapping):
         key = tuple(sizes.values())
         self._streak = key, self._streak[1] + 1 if key == self._streak[0] else 1
         sized = self._kept.get(key) or _Sized(self._step, sizes)
-        if self._streak[1] == self._fuse_after and self._may_fuse(key, sizes):
+        if self._streak[1] == FUSE_AFTER and self._may_fuse(key, sizes):
             self._fused.add(key)
             self._kept[key] = sized
             with self._preparing():

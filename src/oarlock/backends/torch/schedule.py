@@ -42,7 +42,7 @@ class Schedule:
             return primitive(node)
         body = Schedule(node.op.body.arguments, node.op.body.results)
         self._loops.append((node.op, body))
-        return Task(Loop(body, wanted), node.inputs)
+        return Task(Loop(body, wanted, waits=waits_on_host(node.op) or body.waits_on_host), node.inputs)
 
     @property
     def waits_on_host(self) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,12 +15,8 @@ def torch_dtype(name: str) -> torch.dtype:
 
 
 def as_tensor(array: Array) -> Tensor:
-    """For reading only, since it may share the memory of a read-only array."""
-    plain = np.require(array, requirements=["C", "A"])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        # By way of bytes, because PyTorch does not know NumPy's bfloat16.
-        octets = torch.from_numpy(plain.reshape(-1).view(np.uint8))
+    """By way of bytes, because PyTorch does not know NumPy's bfloat16. It may share the array's memory."""
+    octets = torch.from_numpy(np.require(array, requirements=["C", "A", "W"]).reshape(-1).view(np.uint8))
     return from_bytes(octets, array.dtype.name, array.shape)
 
 

@@ -29,6 +29,7 @@ FEATURES = (
     Time("when", side="user"),
 )
 MULTITASK = {"shared_bottom", "mmoe", "ple", "esmm"}
+WIDER = {"gatenet": {"deep": (32, 32)}}  # A few gated units give every row nearly the same score.
 
 
 @cache
@@ -67,7 +68,9 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("name", [*ZOO, *RETRIEVERS])
 def test_a_zoo_model(name, tmp_path):
     encoder = encoder_for(name in RETRIEVERS, name in MULTITASK, "ncf" not in name)
-    task = build_task(TableJob({}, "click", model=name, model_options=SIZES.get(name, {})), encoder)
+    task = build_task(
+        TableJob({}, "click", model=name, model_options=SIZES.get(name, {}) | WIDER.get(name, {})), encoder
+    )
     options = {"outputs": task.outputs, "schema": encoder, "backend": "reference", "progress": False}
     trainer = ok.Trainer(task.loss, ok.optim.Adam(0.02), **options)
     trainer.fit(batches := list(TableBatches(encoder, table(300, 0), 100)))

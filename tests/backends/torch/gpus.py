@@ -96,4 +96,4 @@ def redirect(monkeypatch, name, stage=None):
 def trace_only(monkeypatch):
     """Fusing goes through all of `torch.compile` but its code generator, which takes many seconds."""
     options = {"fullgraph": True, "dynamic": False, "backend": "aot_eager"}
-    monkeypatch.setattr(fusing, "compile_graph", lambda function: torch.compile(function, **options))
+    monkeypatch.setattr(fusing, "compile_graph", lambda function, _: torch.compile(function, **options))

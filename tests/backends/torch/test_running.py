@@ -66,7 +66,7 @@ def test_without_a_compiler_steps_are_still_captured(gpu, monkeypatch):
     def lacking(graph, inputs):
         raise RuntimeError("no Triton")
 
-    monkeypatch.setattr(fusing, "compile_graph", lambda function: torch.compile(function, backend=lacking))
+    monkeypatch.setattr(fusing, "compile_graph", lambda function, _: torch.compile(function, backend=lacking))
     monkeypatch.setenv("OARLOCK_GPU_STEP", "fused")
     monkeypatch.setattr(running, "FUSE_AFTER", 1)
     with pytest.warns(UserWarning, match="torch.compile is not usable"):

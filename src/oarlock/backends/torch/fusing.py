@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from oarlock.backends.torch.step import Step
+from oarlock.graph.node import walk
+from oarlock.graph.program import nested
 from oarlock.graph.sizes import Bindings
+from oarlock.graph.types import HALVES
 
 
-def compile_graph(function: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
-    # Without the option, a cast to 16 bits and back is dropped.
-    options = {"emulate_precision_casts": True}
+def compile_graph(function: Callable[..., list[Tensor]], has_halves: bool) -> Callable[..., list[Tensor]]:
+    # Without the option, a cast to 16 bits and back is dropped. With it, multiplies and adds are not joined.
+    options = {"emulate_precision_casts": has_halves}
     compiled: Callable[..., list[Tensor]] = torch.compile(function, fullgraph=True, dynamic=False, options=options)
     return compiled
 
@@ -33,4 +36,5 @@ def fused(step: Step, sizes: Bindings, feeds: Sequence[Tensor]) -> Callable[[], 
     # Tracing leaves a straight list of PyTorch's ops, so the compiler never meets this package's Python.
     tensors = [step.latch, *feeds, *step.state, *arrays.values()]
     graph = make_fx(lambda *given: flat(*given), tracing_mode="fake")(*tensors)
-    return partial(compile_graph(graph.forward), *tensors)
+    has_halves = any(x.dtype in HALVES for node in nested(walk(step.work.results)) for x in node.outputs)
+    return partial(compile_graph(graph.forward, has_halves), *tensors)

@@ -76,6 +76,29 @@ def test_constant_operands_are_packed_beforehand(dtype):
     check_shapes(dtype, constant_weights=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_loop_packs_its_weights_once(dtype):
+    generator, weights, stacks = np.random.default_rng(0), {}, {}
+    shapes = [
+        ("mk,kn->mn", (1101, 70)),
+        ("mk,nk->mn", (401, 77)),
+        ("mk,kn->mn", (96, 10)),
+        ("mak,kan->man", (18, 3, 37)),
+    ]
+    for place, (formula, shape) in enumerate(shapes):
+        left, right, result = re.split(",|->", formula)
+        sizes = [dict(zip(right, shape, strict=True)).get(c, 9) for c in left]
+        weights[f"w{place}"], weights[f"x{place}"] = (generator.integers(-3, 4, each) for each in (shape, (4, *sizes)))
+        op, weight = Einsum(left, right, result), ok.input(f"w{place}", shape, dtype)
+        steps = ok.input(f"x{place}", ("steps", *sizes), dtype)
+        _, (stacks[str(place)],) = ok.scan(lambda _, x, op=op, weight=weight: ([], [op(x, weight)]), [], steps)
+    run = ok.Executor().compile(ok.Program(stacks))
+    assert [type(kernel).__name__ for kernel in run._run.plan.kernels].count("Packing") == len(shapes)
+    for place, found in enumerate(run(weights).values()):
+        formula = "t" + shapes[place][0].replace("->", "->t")
+        np.testing.assert_array_equal(found, np.einsum(formula, weights[f"x{place}"], weights[f"w{place}"]))
+
+
 def test_few_columns_are_braided_along_whichever_run_there_is(isa):
     def tile(**runs):
         return choose_blocking(isa, "float32", 1200, 2, 400, **runs).tile

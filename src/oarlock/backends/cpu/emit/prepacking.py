@@ -32,21 +32,21 @@ def constant_matrices(operand: Expr, constants: Mapping[Buffer, Array], *groups:
 
 
 def fixed_offsets(index: Index, loops: Sequence[Loop]) -> Array | None:
-    """What `index` comes to at each point of `loops`, if no run-time size affects that."""
+    """How far `index` has moved at each point of `loops`, if no run-time size affects that."""
     offsets = np.zeros((), np.int64)
     for loop in loops:
         if not isinstance(stride := index.stride(loop.axis), int):
             return None
         offsets = np.add.outer(offsets, stride * np.arange(resolve(loop.extent, {})))
-    return offsets.reshape(-1) + index.offset if isinstance(index.offset, int) else None
+    return offsets.reshape(-1)
 
 
-def as_panels(matrices: Array, block_width: int, panel_width: int) -> Array:
+def as_panels(matrices: Array, block_width: int, panel_width: int, panel_depth: int) -> Array:
     """From (matrix, step, column) to (matrix, block, panel, step, column), with zeros to fill up."""
-    count, depth, width = matrices.shape
+    count, _, width = matrices.shape
     group = 2 if matrices.dtype == PAIRED else 1
     shape = (count, math.ceil(width / block_width), math.ceil(block_width / panel_width))
-    panels = np.zeros((*shape, math.ceil(depth / group), panel_width, group), matrices.dtype)
+    panels = np.zeros((*shape, panel_depth // group, panel_width, group), matrices.dtype)
     for block, panel in np.ndindex(shape[1:]):
         columns = matrices[..., block * block_width :][..., :block_width][..., panel * panel_width :][..., :panel_width]
         for step in range(group):

@@ -19,6 +19,7 @@ from oarlock.backends.cpu.emit.contractions import emit_contraction
 from oarlock.backends.cpu.emit.deduplication import emit_deduplication
 from oarlock.backends.cpu.emit.maps import emit_map
 from oarlock.backends.cpu.emit.ownership import emit_ownership
+from oarlock.backends.cpu.emit.panels import emit_packing
 from oarlock.backends.cpu.emit.points import Point
 from oarlock.backends.cpu.emit.reductions import emit_reduction
 from oarlock.backends.cpu.emit.sorting import emit_sorting
@@ -32,6 +33,7 @@ from oarlock.backends.cpu.plan.kernels import (
     Map,
     Measurement,
     Ownership,
+    Packing,
     Partition,
     Reduction,
     Repetition,
@@ -183,6 +185,8 @@ class _Step:
                 emit_reduction(task, kernel)
             case Contraction():
                 emit_contraction(task, kernel)
+            case Packing():
+                emit_packing(task, kernel)
             case Measurement():
                 value = Point(task, {}).value(kernel.value)
                 task.fail_if((value < 0) | (value > task.size(kernel.count.bound or 0)), kernel.op)

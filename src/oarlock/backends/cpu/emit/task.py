@@ -11,7 +11,9 @@ import numpy as np
 
 from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.code import Address, Code, Int, Module, Reg
+from oarlock.backends.cpu.placement import aligned_copy
 from oarlock.backends.cpu.plan.expressions import Buffer, Loop
+from oarlock.graph import Array
 from oarlock.graph.ops.elementwise import Require, RequireFinite
 from oarlock.graph.ops.loops import Scan
 from oarlock.graph.ops.segments import Head, Owners
@@ -83,6 +85,12 @@ class Task:
 
     def start_of(self, buffer: Buffer) -> Address:
         return Address(self.argument(buffer), buffer.dtype)
+
+    def constant(self, name: str, array: Array) -> Buffer:
+        """A buffer that the caller will fill with `array`. Equal names must mean equal arrays."""
+        buffer = Buffer(array.dtype.name, array.size, ("constant", name))
+        self.module.constants[buffer] = aligned_copy(array)
+        return buffer
 
     def size(self, size: Size) -> Int:
         return compute_size(size, self.argument)

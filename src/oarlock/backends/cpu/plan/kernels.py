@@ -133,6 +133,12 @@ class Contraction(Kernel):
     packed: Expr
     parts: Loop | None = None
     """As in a Reduction."""
+    panels: Buffer | None = None
+    """Where a Packing has put `packed` beforehand."""
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return [*super().reads, *([(self.panels, None)] if self.panels else [])]
 
     @property
     def operands(self) -> list[Expr]:
@@ -141,6 +147,18 @@ class Contraction(Kernel):
     @property
     def inner_loops(self) -> tuple[Loop, ...]:
         return (*self.summed, self.parts) if self.parts else self.summed
+
+
+@dataclass(eq=False)
+class Packing(Kernel):
+    """Fills the `panels` of a contraction in a loop that follows."""
+
+    contraction: Contraction
+
+    def __post_init__(self) -> None:
+        assert self.contraction.panels is not None
+        self.reads = [(self.contraction.packed.detail, None)]
+        self.writes = [(self.contraction.panels, None)]
 
 
 @dataclass(eq=False)

@@ -12,6 +12,7 @@ from oarlock.backends.cpu.plan.expressions import (
     packed_strides,
 )
 from oarlock.backends.cpu.plan.fusion import fuse
+from oarlock.backends.cpu.plan.hoisting import with_packing_hoisted
 from oarlock.backends.cpu.plan.inlining import count_uses, worth_storing
 from oarlock.backends.cpu.plan.kernels import (
     IdCheck,
@@ -148,6 +149,8 @@ class Lowering:
         # The body's last results are its counts, in the order in which they were found before simplification.
         finders = size_finders([*(x.node for x in op.body.results), *op.body.nodes])
         kernels = body.run(outputs, list(zip(op.body.results, carries, strict=False)), finders)
+        if course.length not in (0, 1):
+            kernels = with_packing_hoisted(kernels, storage)
         flag = carries[0].buffer if course.stops else None
         storage.kernels.append(Repetition(course, flag, [*measuring, *kernels], body.storage.local))
         for value, view in [*zip(node.outputs, carries, strict=False), *(each[1:] for each in stacks)]:

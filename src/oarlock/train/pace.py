@@ -16,7 +16,8 @@ _SAMPLES = 20
 
 
 class Compiled(Protocol):
-    compile_seconds: float
+    @property
+    def compile_seconds(self) -> float: ...
 
 
 class _Sample(NamedTuple):

@@ -1,6 +1,6 @@
 """Classifies a photograph with a pretrained ResNet, and saves a named layer's features.
 
-pip install "oarlock[vision]"
+pip install ".[vision]"
 python examples/classify.py photo.jpg --ten-crops --layer global_pool --out features.npy
 """
 

@@ -1,6 +1,6 @@
 """Generative adversarial networks: two optimisers that take turns, each moving only its own weights.
 
-pip install "oarlock[report]"
+pip install ".[report]"
 python examples/gan.py square
 python examples/gan.py digits --data-dir mnist
 """
@@ -18,7 +18,7 @@ try:
     from matplotlib.figure import Figure
     from matplotlib.image import imsave
 except ImportError:
-    sys.exit('Error: drawing the samples needs Matplotlib: pip install "oarlock[report]"')
+    sys.exit('Error: drawing the samples needs Matplotlib: pip install ".[report]"')
 
 
 def train(generator, discriminator, noise_width, examples, *, steps, batch_size, rates, seed=0):

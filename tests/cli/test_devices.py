@@ -6,6 +6,7 @@ import torch
 
 from oarlock.backends import torch as torch_backend
 from oarlock.backends.torch import devices, discovery
+from oarlock.extras import install_command
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_a_gpu_that_is_not_there_gets_the_fix(oarlock, job, pytorch_sees, gpus, 
 
 def test_a_missing_pytorch_gets_the_fix(oarlock, job, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert 'pip install "oarlock[gpu]"' in oarlock.error("train", "-m", job, "--device", "cuda")
+    assert install_command("gpu") in oarlock.error("train", "-m", job, "--device", "cuda")
 
 
 def test_use_gpu_takes_one_and_otherwise_falls_back(oarlock, job, pytorch_sees):

@@ -7,6 +7,7 @@ import sys
 import httpx
 import pytest
 
+from oarlock.extras import install_command
 from tests.serve.serving import ROW, TOKEN, clicks, predicted, scores
 
 # As on Windows: no uvloop, no handlers on the loop, and none of the signals that it lacks.
@@ -52,4 +53,4 @@ def test_mistakes(oarlock, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("oarlock.serve")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert "pip install 'oarlock[serve]'" in oarlock.error("serve", "nowhere")
+    assert install_command("serve") in oarlock.error("serve", "nowhere")

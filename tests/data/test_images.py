@@ -81,5 +81,5 @@ def test_refusals(use, message):
 
 def test_missing_pillow_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    with pytest.raises(OarlockError, match=r"oarlock\[vision\]"):
+    with pytest.raises(OarlockError, match=r"pip install .*\[vision\]"):
         images.load(b"")

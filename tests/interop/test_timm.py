@@ -92,5 +92,5 @@ def test_a_source_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
     with pytest.raises(ModelFileError, match=r"check the name and the connection.*no route"):
         load_pretrained(SMALL)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ok.errors.OarlockError, match=r"oarlock\[vision\]"):
+    with pytest.raises(ok.errors.OarlockError, match=r"pip install .*\[vision\]"):
         load_pretrained(SMALL)

@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from oarlock.errors import ClusterError
+from oarlock.extras import install_command
 
 Environment = Mapping[str, str | None]
 
@@ -27,7 +28,7 @@ _CONNECT_SECONDS = 10
 
 def require(*modules: str) -> None:
     if missing := [name for name in modules if name not in sys.modules and find_spec(name) is None]:
-        raise ClusterError(f"a cluster needs {' and '.join(missing)}; run: pip install 'oarlock[cluster]'")
+        raise ClusterError(f"a cluster needs {' and '.join(missing)}; run: {install_command('cluster')}")
 
 
 def quiet_settings() -> dict[str, str]:

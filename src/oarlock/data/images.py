@@ -14,6 +14,7 @@ from oarlock.data.checks import whole_number
 from oarlock.data.reader import Reader
 from oarlock.data.streams import reading
 from oarlock.errors import DataError, OarlockError
+from oarlock.extras import install_command
 
 Image: TypeAlias = NDArray[Any]
 
@@ -175,5 +176,5 @@ def _pillow() -> Any:
         import PIL.Image
         import PIL.ImageOps
     except ImportError as error:
-        raise OarlockError('reading and resizing images needs Pillow: pip install "oarlock[vision]"') from error
+        raise OarlockError(f"reading and resizing images needs Pillow; run: {install_command('vision')}") from error
     return PIL

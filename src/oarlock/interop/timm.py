@@ -14,6 +14,7 @@ import numpy as np
 
 from oarlock.data import images as transforms
 from oarlock.errors import ModelFileError, OarlockError
+from oarlock.extras import install_command
 from oarlock.graph import Array, Program, Value, ops
 from oarlock.graph.naming import namespace
 from oarlock.interop.weights import kernel_axes
@@ -69,7 +70,7 @@ def _file(source: str | os.PathLike[str], name: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError as error:
-        raise OarlockError('downloading a model needs huggingface_hub: pip install "oarlock[vision]"') from error
+        raise OarlockError(f"downloading a model needs huggingface_hub; run: {install_command('vision')}") from error
     try:
         return Path(hf_hub_download(source, name))
     except Exception as error:  # The client lets its HTTP library's errors through, and that library varies.

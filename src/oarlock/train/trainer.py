@@ -9,6 +9,7 @@ from typing import Unpack
 
 from oarlock.backends.torch.discovery import idle_gpu
 from oarlock.errors import NonFiniteError, OarlockError
+from oarlock.extras import install_command
 from oarlock.graph import Program, Value, ops
 from oarlock.graph.node import refuse
 from oarlock.metrics import Metric
@@ -158,7 +159,7 @@ class Trainer:
 
     def _mention_idle_gpu(self) -> None:
         if self.progress and self.executor.engine.device is None and (name := idle_gpu()):
-            use = """install "oarlock[gpu]" and add --device cuda (in Python, device="cuda")"""
+            use = f"""run {install_command("gpu")} and add --device cuda (in Python, device="cuda")"""
             self._events.emit(Notice(f"Training on the CPU while the {name} is idle. To use it, {use}."))
 
     def _require_sound_weights(self) -> None:

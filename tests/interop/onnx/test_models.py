@@ -189,5 +189,5 @@ def test_an_output_may_be_an_input_or_a_constant(operators):
 def test_a_missing_library_comes_with_its_fix(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "oarlock.interop.onnx", raising=False)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ExportError, match=r"pip install 'oarlock\[onnx\]'"):
+    with pytest.raises(ExportError, match=r"pip install .*\[onnx\]"):
         ok.export(model_of(ok.input("x", ())), tmp_path / "model.onnx")

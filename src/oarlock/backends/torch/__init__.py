@@ -7,11 +7,12 @@ from importlib.util import find_spec
 from oarlock.backends import Backend
 from oarlock.backends.torch.discovery import has_driver
 from oarlock.errors import DeviceError
+from oarlock.extras import install_command
 
 
 def make_backend(device: str, threads: int | None, memory_mb: int | None) -> Backend:
     if find_spec("torch") is None:
-        raise DeviceError('GPUs and the torch back end need PyTorch; run: pip install "oarlock[gpu]"')
+        raise DeviceError(f"GPUs and the torch back end need PyTorch; run: {install_command('gpu')}")
     from oarlock.backends.torch.backend import TorchBackend
     from oarlock.backends.torch.devices import open_device
 

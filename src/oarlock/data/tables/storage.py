@@ -15,6 +15,7 @@ import pyarrow as pa
 from oarlock.data.files import find_files, is_part
 from oarlock.data.streams import DAMAGE
 from oarlock.errors import DataError
+from oarlock.extras import install_command
 
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _COMPRESSED = (*_ARROW_CODECS, ".xz", ".zip")
@@ -102,7 +103,7 @@ def _remote_files(url: str) -> list[StoredFile]:
         system, path = url_to_fs(url)
         found = {path: system.info(path)} if web and "*" not in shown else _listing(system, path)
     except ImportError as error:
-        fix = "pip install 'oarlock[http]'" if web else error
+        fix = install_command("http") if web else error
         raise DataError(f"{shown}: needs a package that is not installed: {fix}") from error
     except FileNotFoundError as error:
         raise DataError(f"{shown}: no such file or folder, or its server cannot be reached") from error

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from oarlock.data import SlotSchema
 from oarlock.errors import ExportError
+from oarlock.extras import install_command
 from oarlock.interop.replay import Scorer
 from oarlock.runtime.inference import freeze
 from oarlock.train import SavedModel
@@ -19,7 +20,7 @@ try:
     from oarlock.interop.onnx.running import Session
     from oarlock.interop.onnx.writer import write_program
 except ModuleNotFoundError as error:
-    raise ExportError(f"exporting to ONNX needs {error.name}; run: pip install 'oarlock[onnx]'") from error
+    raise ExportError(f"exporting to ONNX needs {error.name}; run: {install_command('onnx')}") from error
 
 
 def write(model: SavedModel, path: Path, target: str | None) -> None:

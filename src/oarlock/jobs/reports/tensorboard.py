@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from oarlock.errors import OarlockError
+from oarlock.extras import install_command
 from oarlock.optim.settings import expect_count
 from oarlock.train import EpochEnded, StepEnded, Trainer
 
@@ -19,7 +20,7 @@ class TensorBoard:
         try:
             from tensorboard.summary import Writer
         except ImportError as error:
-            raise OarlockError("event files need TensorBoard; run: pip install 'oarlock[report]'") from error
+            raise OarlockError(f"event files need TensorBoard; run: {install_command('report')}") from error
         try:
             (path := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
             self._writer = Writer(str(path))

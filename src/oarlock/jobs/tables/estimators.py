@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from oarlock.errors import DataError, OarlockError
+from oarlock.extras import install_command
 from oarlock.features import Label
 from oarlock.features.declared import Feature, Task
 from oarlock.graph import Array, Value, from_json, to_json
@@ -29,7 +30,7 @@ try:
         validate_data,
     )
 except ImportError as error:
-    raise OarlockError("the estimators need scikit-learn; run: pip install 'oarlock[sklearn]'") from error
+    raise OarlockError(f"the estimators need scikit-learn; run: {install_command('sklearn')}") from error
 
 _LABEL, _WEIGHT = "(y)", "(sample_weight)"
 

@@ -26,18 +26,12 @@ PART_SECONDS = 570
 MEASURED = ("accuracy", "xdeepfm", "deepfm", "dlrm", "mlp", "resnet50")
 
 GOLDENS = "tests/cli/test_paddlerec_goldens.py"
-OPS, OWN = "tests/backends/test_ops.py", "tests/backends/torch"
+OPS, OWN, RANDOM = "tests/backends/test_ops.py", "tests/backends/torch", "tests/backends/test_random_graphs.py"
+_LEFT_UNFUSED = "test_ops and (int or bool or float64 or gradients) or test_random_graphs and not seed1"
 FOLDERS = [f"tests/{name}" for name in ("graph", "models", "nn", "optim", "passes", "runtime", "train")]
 TESTS = {
-    "checks": ["--torch-stage=captured", GOLDENS, OPS, OWN, "tests/backends/test_random_graphs.py", *FOLDERS],
-    "fused": [
-        "--torch-stage=fused",
-        GOLDENS,
-        OPS,
-        OWN,
-        "-k",
-        "not (test_ops and (int or bool or float64 or gradients))",
-    ],
+    "checks": ["--torch-stage=captured", GOLDENS, OPS, OWN, RANDOM, *FOLDERS],
+    "fused": ["--torch-stage=fused", GOLDENS, OPS, OWN, RANDOM, "-k", f"not ({_LEFT_UNFUSED})"],
 }
 TINY_TESTS = {
     "checks": ["--torch-stage=captured", "--torch-device=mock", GOLDENS],

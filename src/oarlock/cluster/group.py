@@ -23,7 +23,7 @@ from oarlock.cluster.actor import Halted
 from oarlock.graph import Array
 
 
-class _RayStore(dist.Store):  # type: ignore[name-defined,misc]
+class _RayStore(dist.Store):  # type: ignore[misc]
     """Workers find each other through Ray's own store. PyTorch's would listen on every interface, without a token."""
 
     def __init__(self, meeting: str, patience: float) -> None:

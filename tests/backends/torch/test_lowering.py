@@ -59,6 +59,20 @@ def test_an_id_in_the_padding_of_a_table_is_outside_it(torch_backend):
         ok.Executor(torch_backend).run(KEPT[[3]], {"x": np.ones((5, 4)), "count": 2})
 
 
+@pytest.mark.torch_backend
+def test_updates_in_place_read_the_state_as_the_step_found_it(torch_backend):
+    a, b, c, d = (ok.Variable(name, (40, 40), nn.init.normal()) for name in "abcd")
+    ids = ok.input("ids", ("batch",), "int64")
+    updates = {a: b, b: a.T, c: c.T + c[::-1], d: ops.put(d, ids, d[39 - ids] + a[ids])}
+    executors = ok.Executor(torch_backend), ok.Executor("reference")
+    for _ in range(2):
+        found, expected = (
+            each.run(ok.Program({"row": d[0], "whole": c}, updates), {"ids": [0, 39, 5, 0, 34]}) | dict(each.scope)
+            for each in executors
+        )
+        np.testing.assert_equal(found, expected)
+
+
 class Calls(TorchDispatchMode):
     def __init__(self):
         super().__init__()

@@ -62,7 +62,9 @@ def segment_max(frame: Frame, op: SegmentMax, node: Node, rows: Tensor, ids: Ten
 
 
 def put(frame: Frame, op: object, node: Node, table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
-    return table.index_copy(0, *agreeing_rows(frame, node, table, ids, rows))
+    # Given a plain `index_copy`, Inductor writes into a broadcast table as if it had all its elements.
+    copy = table.clone(memory_format=torch.contiguous_format)
+    return copy.index_copy_(0, *agreeing_rows(frame, node, table, ids, rows))
 
 
 def agreeing_rows(frame: Frame, node: Node, table: Tensor, ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,17 +14,23 @@ from oarlock.backends.cpu.emit.team import export_assist
 from oarlock.backends.cpu.emit.tiles import multiply_tile
 from oarlock.backends.cpu.machine_code import compile_assembly, compile_object
 from oarlock.backends.cpu.plan.program import plan_program
-from oarlock.backends.cpu.target import Target, x86_target
+from oarlock.backends.cpu.preparation import prepare
+from oarlock.backends.cpu.target import Target, _detected, arm_target, x86_target
 from oarlock.features import Fields
 from oarlock.graph.ops.elementwise import FUNCTIONS, apply
+from oarlock.interop.c.platforms import find_platform
 
 TARGETS = {
     "windows": (x86_target("x86_64-pc-windows-msvc", "avx2"), b"\x64\x86"),
     "windows-jit": (x86_target("x86_64-pc-windows-msvc-elf", "avx512"), b"\x7fELF"),
+    "windows-bf16": (
+        Target("x86_64-pc-windows-msvc", "znver4", "+avx,+avx2,+fma,+avx512f,+avx512bf16"),
+        b"\x64\x86",
+    ),
     "macos-intel": (x86_target("x86_64-apple-macosx11.0", "sse4"), b"\xcf\xfa\xed\xfe\x07"),
-    "macos-arm": (Target("arm64-apple-macosx11.0", "apple-m1", "+neon"), b"\xcf\xfa\xed\xfe\x0c"),
-    "linux-arm": (Target("aarch64-unknown-linux-gnu", "generic", "+neon"), b"\x7fELF"),
-    "linux-arm32": (Target("armv7-unknown-linux-gnueabihf", "generic", "+neon"), b"\x7fELF\x01"),
+    "macos-arm": (arm_target("arm64-apple-macosx11.0"), b"\xcf\xfa\xed\xfe\x0c"),
+    "linux-arm": (arm_target("aarch64-unknown-linux-gnu"), b"\x7fELF"),
+    "linux-arm32": (arm_target("armv7-unknown-linux-gnueabihf"), b"\x7fELF\x01"),
 }
 # Division and conversion of 64-bit integers, from the C compiler's own library.
 ARM32_HELPERS = {f"__aeabi_{name}" for name in ("ldivmod", "uldivmod", "l2f", "l2d", "f2lz", "d2lz")}
@@ -47,22 +53,54 @@ def wide_step():
     return ok.Program(outputs, ok.optim.Adam().updates(loss))
 
 
+def half_step():
+    """Products and casts in both 16-bit types, for which LLVM would call helpers of its own."""
+    outputs = {}
+    for dtype in ("bfloat16", "float16"):
+        x, y = (ok.input(f"{name}_{dtype}", ("batch", 33), dtype) for name in "xy")
+        outputs |= {
+            f"rows_{dtype}": ok.einsum("mk,nk->mn", x, y),
+            f"columns_{dtype}": ok.einsum("km,kn->mn", x, y),
+            f"cast_{dtype}": (ok.tanh(x).astype("float64") + y.sum()).astype(dtype),
+        }
+    return ok.Program(outputs)
+
+
 def called_but_not_defined(assembly):
     called = re.findall(r"^\s*(?:callq?|jmp|bl|b)\s+([A-Za-z_][\w.$]*)", assembly, re.MULTILINE)
     return set(called) - set(re.findall(r"^([\w.$]+):", assembly, re.MULTILINE))
 
 
-@pytest.mark.parametrize("name", TARGETS)
+def allowed_calls(target):
+    return {"__chkstk"} if "windows" in target.triple else ARM32_HELPERS if target.is_arm32 else set()
+
+
+@pytest.mark.parametrize("name", [name for name in TARGETS if name != "windows-bf16"])
 def test_a_step_compiles_for_each_system_and_calls_no_library(name):
     target, magic = TARGETS[name]
     helpers = Module(target)
     export_assist(helpers)
-    allowed = {"__chkstk"} if name.startswith("windows") else ARM32_HELPERS if target.is_arm32 else set()
     for ir in (emit_step(plan_program(wide_step()), target).ir, str(helpers)):
         assembly = compile_assembly(ir, target)
-        assert called_but_not_defined(assembly) <= allowed
+        assert called_but_not_defined(assembly) <= allowed_calls(target)
         assert ("ldmxcsr" if target.is_x86 else "fpscr" if target.is_arm32 else "FPCR") in assembly
         assert compile_object(ir, target).startswith(magic)
+
+
+@pytest.mark.parametrize("name", ["windows", "windows-bf16", "macos-intel", "macos-arm"])
+def test_16_bit_kernels_compile_for_windows_and_macos_and_call_no_library(name):
+    target, magic = TARGETS[name]
+    ir = prepare(half_step(), {}, target).emitted.ir
+    assembly = compile_assembly(ir, target)
+    assert called_but_not_defined(assembly) <= allowed_calls(target)
+    assert ("vdpbf16ps" in assembly) == (name == "windows-bf16")
+    assert compile_object(ir, target).startswith(magic)
+
+
+def test_an_arm_host_gets_the_code_that_is_tested_under_qemu(monkeypatch):
+    monkeypatch.setattr("llvmlite.binding.get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_name", lambda: "neoverse-v2")
+    assert _detected.__wrapped__() == find_platform("linux-arm64").target
 
 
 def test_a_library_call_would_be_noticed():

@@ -42,7 +42,7 @@ class Target:
 
     @property
     def multiplies_bfloat16(self) -> bool:
-        return self.has("avx512bf16") or self.has("bf16")
+        return self.has("avx512bf16")
 
     @property
     def vector_bytes(self) -> int:
@@ -72,6 +72,12 @@ def x86_target(triple: str, level: str) -> Target:
     return Target(triple, *_X86_LEVELS[level])
 
 
+def arm_target(triple: str) -> Target:
+    """Plain NEON, on any core. LLVM does not report an ARM host's bfloat16, and takes SVE for granted from a core's
+    name even where the system has turned it off."""
+    return Target(triple, "generic", "+neon")
+
+
 def x86_levels(target: Target) -> list[str]:
     """Those that `target` can run, from the narrowest."""
     return [name for name, (_, needs) in _X86_LEVELS.items() if all(target.has(f[1:]) for f in needs.split(","))]
@@ -79,13 +85,12 @@ def x86_levels(target: Target) -> list[str]:
 
 @cache
 def _detected() -> Target:
-    cpu = llvm.get_host_cpu_name()
     triple = llvm.get_process_triple()
     if triple.startswith("armv7"):  # Its code calls the C compiler's helpers, which only a linker can supply.
         raise OarlockError("the cpu back end needs a 64-bit Python; use 'reference', or export a C library elsewhere")
     if not triple.startswith("x86_64"):
-        return Target(triple, cpu, "+neon")
-    return Target(triple, cpu, llvm.get_host_cpu_features().flatten())
+        return arm_target(triple)
+    return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 def host_target() -> Target:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
-from oarlock.backends.cpu.target import Target, host_target, x86_levels, x86_target
+from oarlock.backends.cpu.target import Target, arm_target, host_target, x86_levels, x86_target
 from oarlock.errors import ExportError
 
 _X86_SYSTEMS = {"linux": "unknown-linux-gnu", "windows": "pc-windows-msvc", "macos": "apple-macosx11.0"}
@@ -50,21 +50,17 @@ class Platform:
         return self.target.triple == host.target.triple and self.x86_level <= host.x86_level
 
 
-def _arm(triple: str) -> Target:
-    return Target(triple, "generic", "+neon")
-
-
 TARGETS = {
     **{
         f"{system}-x86_64{suffix}": x86_target(f"x86_64-{triple}", level)
         for system, triple in _X86_SYSTEMS.items()
         for level, suffix in _X86_SUFFIXES.items()
     },
-    "linux-arm64": _arm("aarch64-unknown-linux-gnu"),
-    "linux-armv7": _arm("armv7-unknown-linux-gnueabihf"),
-    "macos-arm64": _arm("arm64-apple-macosx11.0"),
-    "android-arm64-v8a": _arm("aarch64-unknown-linux-android21"),
-    "android-armeabi-v7a": _arm("armv7-unknown-linux-androideabi21"),
+    "linux-arm64": arm_target("aarch64-unknown-linux-gnu"),
+    "linux-armv7": arm_target("armv7-unknown-linux-gnueabihf"),
+    "macos-arm64": arm_target("arm64-apple-macosx11.0"),
+    "android-arm64-v8a": arm_target("aarch64-unknown-linux-android21"),
+    "android-armeabi-v7a": arm_target("armv7-unknown-linux-androideabi21"),
     "android-x86_64": x86_target("x86_64-unknown-linux-android21", "sse4"),
 }
 

@@ -1,4 +1,4 @@
-"""The instructions for bfloat16 multiply two summed steps at once, so those must lie side by side in one word."""
+"""AVX-512 BF16 multiplies two summed steps at once, so those must lie side by side in one word."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ def multiply_add_pairs(a: Reg, b: Reg, total: Reg) -> Reg:
     code, vector = a.code, ir_type("float32", a.lanes)
     halves = f"<{2 * a.lanes} x bfloat>"
     operands = ", ".join(f"{halves} {code.compute('int32', a.lanes, f'bitcast {x} to {halves}').name}" for x in (a, b))
-    name = "x86.avx512bf16.dpbf16ps.512" if code.target.is_x86 else "aarch64.neon.bfdot"
-    return code.compute("float32", a.lanes, f"call {vector} @llvm.{name}({total}, {operands})")
+    return code.compute("float32", a.lanes, f"call {vector} @llvm.x86.avx512bf16.dpbf16ps.512({total}, {operands})")
 
 
 def _joined(first: Reg, second: Reg) -> Reg:

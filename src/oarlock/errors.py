@@ -29,6 +29,10 @@ class ModelFileError(OarlockError, ValueError):
     """Saved weights or a saved model that cannot be read or written."""
 
 
+class BusyError(OarlockError, RuntimeError):
+    """A file or a folder that another run is writing."""
+
+
 class JobError(OarlockError, ValueError):
     """A job file or an option that cannot be followed."""
 

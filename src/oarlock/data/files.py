@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oarlock.data.locks import claimed
 from oarlock.errors import DataError
 
 _SAMPLE_BYTES = 16 << 10
@@ -87,18 +88,18 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
-    """Where to write `path`, so that it appears whole or not at all."""
+    """Where to write `path`, so that it appears whole or not at all. A second writer is refused."""
     aside = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield aside
-        flush_to_disk(aside)
-        aside.replace(path)
-    except OSError as error:
-        raise DataError(f"{path}: cannot be written: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            aside.unlink()
+    with claimed(path, DataError):
+        try:
+            yield aside
+            flush_to_disk(aside)
+            aside.replace(path)
+        except OSError as error:
+            raise DataError(f"{path}: cannot be written: {error.strerror or error}") from error
+        finally:
+            with suppress(OSError):
+                aside.unlink()
 
 
 def unreadable(path: Path, error: OSError) -> DataError:

@@ -17,6 +17,7 @@ import numpy as np
 from oarlock.data.checks import whole_number
 from oarlock.data.columns import by_name, from_arrow, rows_of
 from oarlock.data.files import checksum
+from oarlock.data.locks import claimed
 from oarlock.data.reader import Reader, Source
 from oarlock.data.streams import reading
 from oarlock.errors import DataError
@@ -29,14 +30,16 @@ def write_shards(source: Source, prefix: str | os.PathLike[str], samples_per_sha
     """Writes samples, which are dicts of numbers, strings, bytes and arrays. Returns the shards' paths."""
     size, prefix = whole_number("the number of samples per shard", samples_per_shard), Path(prefix).expanduser()
     listing = _listing(prefix)
-    if listing.exists():
-        raise DataError(f"{prefix}: shards with this prefix exist; remove them and {listing.name}, or choose another")
     try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
         with (
+            claimed(listing, DataError),
             tempfile.TemporaryDirectory(prefix=".shards-", dir=prefix.parent) as folder,
             closing(iter(Reader(source))) as samples,
         ):
+            if listing.exists():
+                raise DataError(
+                    f"{prefix}: shards with this prefix exist; remove them and {listing.name}, or choose another"
+                )
             aside, checksums, schema = Path(folder), list[str](), None
             for first in samples:
                 if len(checksums) == MAX_SHARDS:

@@ -4,17 +4,16 @@ Text is reached by address and eight bytes at a time, as little-endian words, so
 token. Every scan stops at a newline, which the caller puts at the end, with a word of padding after it.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from oarlock.data.jit import entry_point, helper
 
 # Why parsing stopped.
 FINE, BAD_TOKEN, BAD_ID, BAD_NUMBER, BAD_LABEL, REPEATED_SLOT, DENSE_COUNT, NO_LABEL, LONG_LINE = range(9)
@@ -77,20 +76,7 @@ _leading_digits = intrinsic(
 )
 
 
-def _helper(function: Function) -> Function:
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, njit(**options)(function))
-
-
-def _entry_point(function: Function) -> Function:
-    compiled = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function)
-    # Numba raises this where neither the package's folder nor the user's cache can be written.
-    with suppress(RuntimeError):
-        compiled.enable_caching()
-    return cast(Function, compiled)
-
-
-@_helper
+@helper
 def _append_digits(at: int, number: float) -> tuple[int, float]:
     while True:
         count, value = _leading_digits(_word_at(at))
@@ -100,7 +86,7 @@ def _append_digits(at: int, number: float) -> tuple[int, float]:
             return at, number
 
 
-@_helper
+@helper
 def _read_number(start: int) -> tuple[int, float]:
     """The end of a decimal number (`start` if there is none), and a float64 that rounds to its float32.
 
@@ -142,7 +128,7 @@ def _read_number(start: int) -> tuple[int, float]:
     return end, np.nan
 
 
-@_helper
+@helper
 def _read_id(start: int) -> tuple[int, int]:
     """The end of a run of digits and its value, which stops growing at the largest int64."""
     count, value = _leading_digits(_word_at(start))
@@ -155,7 +141,7 @@ def _read_id(start: int) -> tuple[int, int]:
     return at, value
 
 
-@_helper
+@helper
 def _is_named(token: int, patterns: NDArray[np.int64], slot: np.uint64) -> bool:
     if _word_at(token) & patterns[slot, 2] != patterns[slot, 1]:
         return False
@@ -168,7 +154,7 @@ def _is_named(token: int, patterns: NDArray[np.int64], slot: np.uint64) -> bool:
     return True
 
 
-@_helper
+@helper
 def _find_slot(token: int, patterns: NDArray[np.int64], guess: np.uint64) -> np.uint64:
     """The token's slot, or the count of slots. After an absent slot, the right one is just past the wrong guess."""
     slots = np.uint64(patterns.shape[0])
@@ -181,7 +167,7 @@ def _find_slot(token: int, patterns: NDArray[np.int64], guess: np.uint64) -> np.
             return slot
 
 
-@_entry_point
+@entry_point
 def parse_lines(
     text: int,
     start: int,

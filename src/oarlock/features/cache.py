@@ -5,21 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import secrets
 import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import psutil
-
-from oarlock.backends.cpu.machine_code import cache_folder
-from oarlock.errors import DataError
+from oarlock.caching import cache_folder
+from oarlock.data import locks
+from oarlock.errors import DataError, OarlockError
 
 _CHECKSUMS = "checksums.json"
-_ENTRY, _UNFINISHED = "encoded-", "unfinished-"
+_ENTRY, _USE = "encoded-", "use-"
 _READ_BYTES = 1 << 20
+_SECONDS_FOR_ANOTHER_RUN = 600
 
 
 @contextmanager
@@ -28,43 +29,61 @@ def cached(recipe: object, fill: Callable[[Path], object], limit_bytes: float) -
 
     Afterwards the cache is cut to `limit_bytes`. With a limit of 0 nothing is kept, and nothing else is removed.
     """
-    root = cache_folder() / "tables"
-    folder = root / (_ENTRY + _digest(recipe))
-    aside = None
-    try:
+    root, name = cache_folder() / "tables", _digest(recipe)
+    folder = root / (_ENTRY + name)
+    with ExitStack() as stack:
         try:
-            if not (checksums := _verified(folder)):
-                root.mkdir(mode=0o700, parents=True, exist_ok=True)
-                _remove_abandoned(root)
-                aside = Path(tempfile.mkdtemp(prefix=f"{_UNFINISHED}{os.getpid()}-", dir=root))
+            aside = stack.enter_context(_using(root, name, limit_bytes))
+        except (OSError, OarlockError):  # A cache that cannot be written costs only time.
+            aside, limit_bytes = None, 0
+        if not (checksums := _verified(folder)):
+            try:
+                aside = aside or Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+                aside.mkdir(mode=0o700, exist_ok=True)
                 fill(aside)
                 checksums = _checksums(aside)
                 (aside / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
-                folder = _published(aside, folder) if limit_bytes else aside
+            except OSError as error:
+                raise DataError(
+                    f"{aside.parent if aside else root}: the encoded rows cannot be written: {error.strerror or error}"
+                    "; make room there, or name another folder in the environment variable OARLOCK_CACHE"
+                ) from error
+            folder = _published(aside, folder) if limit_bytes else aside
+        with suppress(OSError):
             os.utime(folder)
-        except OSError as error:
-            raise DataError(
-                f"{root}: the encoded rows cannot be written: {error.strerror or error}; "
-                "make room there, or name another folder in the environment variable OARLOCK_CACHE"
-            ) from error
         yield folder, _digest(checksums)
-    finally:
-        if aside:
-            shutil.rmtree(aside, ignore_errors=True)
-        if limit_bytes:
-            _cut_to(root, limit_bytes)
+
+
+def _turn(root: Path) -> AbstractContextManager[None]:
+    """For starting to use an entry, and for removing or replacing one."""
+    return locks.claimed(root, DataError, inside=True, seconds=_SECONDS_FOR_ANOTHER_RUN)
+
+
+@contextmanager
+def _using(root: Path, name: str, limit_bytes: float) -> Iterator[Path]:
+    """Keeps other runs from removing the entry, and gives a path for building it."""
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    aside = root / f"{_USE}{name}-{secrets.token_hex(8)}"
+    with ExitStack() as stack:
+        with _turn(root):
+            _remove_abandoned(root)
+            if limit_bytes:
+                stack.callback(_cut_to, root, limit_bytes)
+            stack.enter_context(locks.claimed(aside, DataError))
+        stack.callback(shutil.rmtree, aside, ignore_errors=True)
+        yield aside
 
 
 def _published(aside: Path, folder: Path) -> Path:
-    if not _verified(folder):  # Another run may have been quicker.
-        shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
+    with suppress(OSError, OarlockError), _turn(folder.parent):
+        if not _verified(folder):  # Another run may have been quicker.
+            shutil.rmtree(folder, ignore_errors=True)
             return aside.rename(folder)
     return aside
 
 
 def _verified(folder: Path) -> dict[str, int] | None:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError):
         if json.loads((folder / _CHECKSUMS).read_bytes()) == (found := _checksums(folder)):
             return found
     return None
@@ -79,16 +98,22 @@ def _checksums(folder: Path) -> dict[str, int]:
     return checksums
 
 
+def _uses(root: Path) -> list[str]:
+    """The names of the paths that living runs have claimed."""
+    files = root.resolve().glob(locks.lock_of(root / f"{_USE}*").name)
+    return [file.name[1:].removesuffix(locks.SUFFIX) for file in files if locks.is_held(file)]
+
+
 def _remove_abandoned(root: Path) -> None:
-    for folder in root.glob(f"{_UNFINISHED}[0-9]*-*"):
-        if not psutil.pid_exists(int(folder.name.split("-")[1])):
-            shutil.rmtree(folder, ignore_errors=True)
+    for name in {folder.name for folder in root.glob(f"{_USE}*")}.difference(_uses(root)):
+        shutil.rmtree(root / name, ignore_errors=True)
 
 
 def _cut_to(root: Path, room: float) -> None:
-    with suppress(OSError):  # Another run may be doing the same.
+    with suppress(OSError, OarlockError), _turn(root):
+        in_use = {_ENTRY + use.split("-")[1] for use in _uses(root)}
         for folder in sorted(root.glob(f"{_ENTRY}*"), key=lambda folder: -folder.stat().st_mtime):
-            if (size := sum(file.stat().st_size for file in folder.iterdir())) > room:
+            if (size := sum(file.stat().st_size for file in folder.iterdir())) > room and folder.name not in in_use:
                 shutil.rmtree(folder, ignore_errors=True)
             else:
                 room -= size

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oarlock.data.slot_kernel import _entry_point, _helper
+from oarlock.data.jit import entry_point, helper
 
 Hashes = NDArray[np.uint64]
 
@@ -40,14 +40,14 @@ def _frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-@_helper
+@helper
 def _mixed(bits: Any) -> Any:
     bits = (bits ^ (bits >> np.uint64(30))) * _MIX_ONE
     bits = (bits ^ (bits >> np.uint64(27))) * _MIX_TWO
     return bits ^ (bits >> np.uint64(31))
 
 
-@_entry_point
+@entry_point
 def mixed(numbers: Hashes) -> Hashes:
     out = np.empty_like(numbers)
     for place in range(len(numbers)):
@@ -55,7 +55,7 @@ def mixed(numbers: Hashes) -> Hashes:
     return out
 
 
-@_entry_point
+@entry_point
 def _hash_text(ends: NDArray[Any], text: NDArray[np.uint8]) -> Hashes:
     hashes = np.empty(len(ends) - 1, np.uint64)
     for row in range(len(hashes)):
@@ -66,7 +66,7 @@ def _hash_text(ends: NDArray[Any], text: NDArray[np.uint8]) -> Hashes:
     return hashes
 
 
-@_helper
+@helper
 def _slot(table: Hashes, key: Any) -> Any:
     """The slot that has `key`, or the free one where it belongs."""
     mask = np.uint64(len(table) - 1)
@@ -76,7 +76,7 @@ def _slot(table: Hashes, key: Any) -> Any:
     return slot
 
 
-@_entry_point
+@entry_point
 def insert(table: Hashes, keys: Hashes, values: Hashes) -> None:
     for place in range(len(keys)):
         slot = _slot(table, keys[place])
@@ -84,7 +84,7 @@ def insert(table: Hashes, keys: Hashes, values: Hashes) -> None:
         table[slot, 1] = values[place]
 
 
-@_entry_point
+@entry_point
 def look_up(table: Hashes, keys: Hashes) -> Hashes:
     """0 for a key that the table lacks."""
     values = np.empty_like(keys)
@@ -93,7 +93,7 @@ def look_up(table: Hashes, keys: Hashes) -> Hashes:
     return values
 
 
-@_entry_point
+@entry_point
 def count(table: Hashes, keys: Hashes, room: int, enough: int) -> tuple[int, int, NDArray[np.int64]]:
     """Counts keys until `room` new ones have come.
 
@@ -116,7 +116,7 @@ def count(table: Hashes, keys: Hashes, room: int, enough: int) -> tuple[int, int
     return len(keys), room, reached[:found]
 
 
-@_entry_point
+@entry_point
 def settle(rows: NDArray[np.int32], hashes: Hashes, fallbacks: NDArray[np.int32]) -> NDArray[np.int64]:
     """Gives each feature's fallback to its keys that have no row. Returns its counts of keys, and of those keys."""
     counts = np.empty((2, len(rows)), np.int64)
@@ -132,7 +132,7 @@ def settle(rows: NDArray[np.int32], hashes: Hashes, fallbacks: NDArray[np.int32]
     return counts
 
 
-@_entry_point
+@entry_point
 def bucketed(numbers: NDArray[np.float64], edges: NDArray[np.float64], fields: NDArray[np.int64]) -> NDArray[np.int32]:
     """0 for NaN, and otherwise one more than the count of edges at or below the number.
 

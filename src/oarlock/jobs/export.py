@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from oarlock.data.files import checksum, flush_to_disk
+from oarlock.data.locks import claimed
 from oarlock.errors import ExportError
 from oarlock.graph import Array, Program, ops
 from oarlock.graph.node import rewrite
@@ -81,8 +82,7 @@ def export(
         model, shrunk = with_smaller_tables(model, tables, data, **reading) if tables else (model, None)
         samples = take_samples(model, data, state, **reading)
         writer = cast(Format, module.CLibrary(prefix or "model", samples, tolerance) if format == "c" else module)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as aside:
+        with claimed(out, ExportError), tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as aside:
             (new := Path(aside, "new")).mkdir()
             writer.write(model, new / out.name, target)
             with writer.scorer(new / out.name, target) as scorer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from oarlock import models, nn, optim
 from oarlock.data import ArrayBatches, datasets
+from oarlock.data.locks import claimed
 from oarlock.errors import JobError, ModelFileError
 from oarlock.graph import Program, Value, ops
 from oarlock.interop import load_mxnet_weights
@@ -67,7 +69,8 @@ def train_mnist(options: MnistOptions, engine: Engine) -> Report:
     rows = datasets.mnist("train", folder)
     batches = ArrayBatches(rows, options.batch_size, shuffle=True, seed=options.seed, drop_last=True, epoch=done)
     trainer.scope[f"{_OPTIMIZER}/steps"] = np.int64(done * len(batches))  # The schedule goes on from there.
-    return trainer.fit(batches, options.num_epochs - done, validation=test)
+    with claimed(Path(f"{prefix}-epochs").expanduser(), ModelFileError) if prefix else nullcontext():
+        return trainer.fit(batches, options.num_epochs - done, validation=test)
 
 
 def _trainer(options: MnistOptions, engine: Engine) -> tuple[Trainer, Program]:

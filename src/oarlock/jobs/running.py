@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from oarlock.backends.torch import gpu_obstacle
+from oarlock.data.locks import claimed
 from oarlock.errors import DataError, ModelFileError
 from oarlock.graph import Program
 from oarlock.jobs.continuation import Continuation, local_marks, updatable_writers
@@ -34,6 +35,19 @@ def train_job(
     checkpoints_at: str | None = None,
 ) -> tuple[Report, bool]:
     """Saves a model per epoch. Also tells whether the metrics are of the test data, and not of the last steps."""
+    with claimed(job.save_path, ModelFileError, inside=True):
+        return _train(job, engine, seed, save_every, resume, tensorboard, checkpoints_at)
+
+
+def _train(
+    job: PaddleRecJob,
+    engine: Engine,
+    seed: int | None,
+    save_every: timedelta | int,
+    resume: bool,
+    tensorboard: Path | None,
+    checkpoints_at: str | None,
+) -> tuple[Report, bool]:
     engine = _introduce(job, engine)
     batches, epochs, folder = job.reader("train"), job.epochs, job.save_path
     _check_destinations(folder, epochs, resume)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oarlock.data.locks import claimed
+from oarlock.errors import ModelFileError
 from oarlock.graph import Value
 from oarlock.jobs.continuation import Continuation
 from oarlock.optim.settings import expect_count, expect_positive, expect_range
@@ -47,7 +49,6 @@ class Request:
             say(text)
 
     def save(self, writers: folders.Writers) -> None:
-        folders.check_new(self.out)  # Another update may have finished meanwhile.
         folders.write_folder(self.out, writers)
         self.tell(f"Saved the model: {self.out}")
 
@@ -90,15 +91,22 @@ def update(
     expect_range("update", below=1, validation=validation or 0)
     if learning_rate is not None:
         expect_positive("update", learning_rate=learning_rate)
-    version = folders.resolve(saved := Path(saved).expanduser())
+    saved = Path(saved).expanduser()
+    out = folders.next_version(saved) if out is None else Path(out).expanduser()
+    version = folders.resolve(saved)  # Second, so that a version that appears meanwhile is never skipped.
     continuation, about = Continuation.read(version), About.read(version.path)
-    folders.check_new(out := folders.next_version(saved) if out is None else Path(out).expanduser())
     request = Request(
         *(version, continuation, about, out, data, test, epochs, validation, learning_rate, expire_after, again),
         *(model, model_options, engine or Engine(), progress, reading),
     )
-    request.tell(f"Updating {version.path}.")
-    if continuation.kind == "table":  # Each kind imports libraries that `import oarlock` should not wait for.
+    with claimed(out, ModelFileError):
+        folders.check_new(out)
+        request.tell(f"Updating {version.path}.")
+        return _updated(request)
+
+
+def _updated(request: Request) -> Updated:
+    if request.continuation.kind == "table":  # Each kind imports libraries that `import oarlock` should not wait for.
         from oarlock.jobs.tables.updating import update_table
 
         return update_table(request)

@@ -18,12 +18,10 @@ _READINGS = 3
 _RETRY_SECONDS = 60
 """A version can also fail for a while only: memory is short, or another program holds a file."""
 
-Stamp = tuple[tuple[str, int, int, int], ...]
-
 
 class Fault(NamedTuple):
     message: str
-    stamp: Stamp
+    stamp: folders.Stamp
     retry_at: float
 
 
@@ -38,7 +36,7 @@ class Versions:
         """Why each version that would be served, if it were whole, is not."""
         self.loads = self.failures = 0
         self._model, self._load, self._absent_is_missing, self._tell = model, load, absent_is_missing, tell
-        self._serving: tuple[int, Stamp] | None = None
+        self._serving: tuple[int, folders.Stamp] | None = None
         self.refresh()
 
     def watch(self, stop: threading.Event, seconds: float) -> None:
@@ -54,7 +52,7 @@ class Versions:
         faults: dict[int, Fault] = {}
         for path in folders.versions(self._model):
             number = 0 if path == self._model else int(path.name)
-            if (number, stamp := _stamp(path)) == self._serving:
+            if (number, stamp := folders.stamp(path)) == self._serving:
                 break
             fault = self.faults.get(number)
             if fault is None or fault.stamp != stamp or time.monotonic() > fault.retry_at:
@@ -74,11 +72,11 @@ class Versions:
 
     def _switch(self, path: Path, number: int) -> Fault | None:
         for _ in range(_READINGS):
-            stamp = _stamp(path)
+            stamp = folders.stamp(path)
             try:
                 model = self._load(path)
                 version = f"{number}-{checksum(folders.locate(path) / folders.MANIFEST)[:8]}"
-                if _stamp(path) != stamp:  # The files that were read may be of two versions.
+                if folders.stamp(path) != stamp:  # The files that were read may be of two versions.
                     raise ModelFileError(f"{path}: it is still being written")
                 scorer = Scorer(model, version, self._absent_is_missing)
                 break
@@ -86,7 +84,7 @@ class Versions:
                 message = str(error) if isinstance(error, OarlockError) else f"{type(error).__name__}: {error}"
                 placed = message if str(self._model) in message else f"{path}: {message}"
                 fault = Fault(placed, stamp, time.monotonic() + _RETRY_SECONDS)
-                if _stamp(path) == stamp:
+                if folders.stamp(path) == stamp:
                     return fault
         else:
             return fault
@@ -95,15 +93,3 @@ class Versions:
         alone = "" if scorer.joins else " It scores each request by itself, since its rows may affect each other."
         self._tell(f"Loaded version {version} from {path}.{alone}")
         return None
-
-
-def _stamp(path: Path) -> Stamp:
-    """Changes when a file that scoring reads does."""
-    folder, found = folders.locate(path), []
-    for name in (folders.MANIFEST, *folders.FOR_SCORING):
-        try:
-            facts = (folder / name).stat()
-        except OSError:
-            continue
-        found.append((name, facts.st_ino, facts.st_size, facts.st_mtime_ns))
-    return tuple(found)

@@ -6,14 +6,14 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
 
-from oarlock.data import Position
+from oarlock.data import Position, locks
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Program
 from oarlock.runtime import Scope
@@ -40,6 +40,11 @@ class Checkpoints:
     def __post_init__(self) -> None:
         if (self.every.total_seconds() if isinstance(self.every, timedelta) else self.every) <= 0:
             raise OarlockError(f"the interval between checkpoints must be above zero, not {self.every}")
+
+    def claimed(self) -> AbstractContextManager[None]:
+        """Keeps other runs out. Storage behind a URL has no locks."""
+        remote = "://" in str(self.folder)
+        return nullcontext() if remote else locks.claimed(Path(self.folder), ModelFileError, inside=True)
 
 
 @dataclass
@@ -180,14 +185,20 @@ class CheckpointStore:
         self._events.emit(CheckpointSaved(cursor.step, self.latest))
 
     def _commit(self, path: Path, writers: folders.Writers, parts: folders.PartWriter | None, finished: bool) -> None:
-        folders.remove_unfinished(self._folder)
+        folders.remove_unfinished(self._folder, "step-*")
         folders.write_folder(path, writers, parts)
         if path != self.latest:
             _remove_all(self._folder, but=(path, self.latest))
         if finished and self._superseded:
-            _remove_all(self._superseded, but=())
-            with suppress(OSError):  # Someone has put other files there.
-                self._superseded.rmdir()
+            remove_checkpoints(self._superseded)
+
+
+def remove_checkpoints(folder: Path) -> None:
+    """And the folder, unless it holds an unfinished run's, or someone's own files."""
+    folders.remove_unfinished(folder, "step-*")
+    _remove_all(folder, but=())
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _newest_first(folder: Path) -> list[Path]:

@@ -8,11 +8,13 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from oarlock.data import locks
 from oarlock.data.files import checksum, flush_to_disk
-from oarlock.errors import ModelFileError
+from oarlock.errors import ModelFileError, OarlockError
 from oarlock.train.display import say
 
 MANIFEST = "oarlock.json"
@@ -31,11 +33,14 @@ _FILES = (MANIFEST, GRAPH, FEATURES, VOCABULARIES, WEIGHTS, TRAINING, *FOR_UPDAT
 FOR_SCORING = (GRAPH, FEATURES, VOCABULARIES, WEIGHTS)
 _BY_PRODUCTS = (REPORT, ABOUT, f".{REPORT}.partial", f".{ABOUT}.partial", ".DS_Store", "Thumbs.db")
 _FORMAT_VERSION = 1
+_SECONDS_FOR_ANOTHER_SAVE = 30
+_UNFINISHED_VERSION = re.compile(r"\.[0-9]+\.partial")
 _PART = re.compile(r"(weights|optimizer)(?:-[0-9]+){3}(\.safetensors)")
 _NUMBERED = re.compile(r"(?P<number>0|[1-9][0-9]*)|\.(?P<replaced>0|[1-9][0-9]*)\.replaced")
 
 Writers = Mapping[str, Callable[[Path], object]]
 """By file name, a function that writes the file at the path that it is given."""
+Stamp = tuple[tuple[str, int, int, int], ...]
 PartWriter = Callable[[str], dict[str, str]]
 """Has further files written into the folder that it is given, and returns their checksums by name."""
 
@@ -98,7 +103,9 @@ def check_destination(path: Path) -> None:
     """Raises unless a folder can be written at `path` without losing anything that Oarlock did not write."""
     try:
         if path.is_dir():
-            names = sorted(entry.name for entry in path.iterdir())
+            if any(locks.is_held(file) for file in path.resolve().glob(f"*{locks.SUFFIX}")):
+                raise locks.busy(path)
+            names = sorted(entry.name for entry in path.iterdir() if not _UNFINISHED_VERSION.fullmatch(entry.name))
             ours = MANIFEST in names
             if (newest := versions(path)[0]) != path and (newest / MANIFEST).is_file():
                 raise ModelFileError(
@@ -127,6 +134,11 @@ def check_new(path: Path) -> None:
 
 def write_folder(path: Path, writers: Writers, parts: PartWriter | None = None) -> None:
     """A kill or a full disk at any moment leaves either the earlier folder or the new one readable."""
+    with locks.claimed(path, ModelFileError, seconds=_SECONDS_FOR_ANOTHER_SAVE):
+        _write_and_rename(path, writers, parts)
+
+
+def _write_and_rename(path: Path, writers: Writers, parts: PartWriter | None) -> None:
     check_destination(path)
     target = path.resolve()
     partial, replaced = _aside(target, "partial"), _aside(target, "replaced")
@@ -159,14 +171,17 @@ def remove_folder(path: Path) -> None:
     try:
         check_destination(path)
         shutil.rmtree(path.rename(_aside(path, "partial")))
-    except (ModelFileError, OSError):
+    except (OarlockError, OSError):
         return  # It holds someone else's files, or is in use. Keeping it does no harm.
 
 
-def remove_unfinished(parent: Path) -> None:
-    """Deletes what killed saves left in `parent`."""
-    for leftover in parent.glob(_aside(parent / "*", "partial").name):
-        shutil.rmtree(leftover, ignore_errors=True)
+def remove_unfinished(parent: Path, pattern: str) -> None:
+    """Deletes what killed saves left of the folders in `parent` whose names fit. Nobody may be saving those."""
+    for role in ("partial", "replaced"):
+        for leftover in parent.glob(_aside(parent / pattern, role).name):
+            shutil.rmtree(leftover, ignore_errors=True)
+    for lock in parent.glob(locks.lock_of(parent / pattern).name):
+        locks.is_held(lock)
 
 
 def locate(path: Path) -> Path:
@@ -176,6 +191,16 @@ def locate(path: Path) -> Path:
     if (replaced := _aside(path.resolve(), "replaced")).exists():  # A save was killed between its two renames.
         return replaced
     return path.parent if path.name == "0" and (path.parent / MANIFEST).is_file() else path
+
+
+def stamp(path: Path) -> Stamp:
+    """Changes when a file that scoring reads does."""
+    folder, found = locate(path), []
+    for name in (MANIFEST, *FOR_SCORING):
+        with suppress(OSError):
+            facts = (folder / name).stat()
+            found.append((name, facts.st_ino, facts.st_size, facts.st_mtime_ns))
+    return tuple(found)
 
 
 def verified_files(path: Path, needed: Collection[str] = _FILES) -> dict[str, Path]:

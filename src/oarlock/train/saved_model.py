@@ -24,6 +24,8 @@ from oarlock.train.tensors import check_tensors, write_tensors
 if TYPE_CHECKING:
     from oarlock.features.encoder import Encoder
 
+_READINGS = 3
+
 Schema: TypeAlias = "SlotSchema | Encoder"
 """How raw rows become a model's feeds. Importing Encoder imports PyArrow and Numba."""
 
@@ -71,7 +73,20 @@ def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack
 
     Large tables are `mapped`, so nothing may write into their file while the model is in use.
     """
-    files = folders.resolve(Path(path)).files
+    for _ in range(_READINGS):  # If a save replaces the folder meanwhile, the files may be of two models.
+        stamp = folders.stamp(newest := folders.versions(Path(path))[0])
+        try:
+            model = _read(folders.resolve(Path(path)).files, mapped, options)
+        except ModelFileError:
+            if folders.stamp(newest) == stamp:
+                raise
+        else:
+            if folders.stamp(newest) == stamp:
+                return model
+    raise ModelFileError(f"{path}: was replaced each time that it was read; load it once the saving has ended")
+
+
+def _read(files: Mapping[str, Path], mapped: bool, options: EngineOptions) -> SavedModel:
     try:
         program = from_json(files[folders.GRAPH].read_bytes())
     except ModelFileError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Unpack
 
@@ -105,7 +106,7 @@ class Trainer:
         model = Program(self.outputs or {"loss": self._loss})
         subject = Subject(self.step_program, model, self.scope, self.schema, getattr(batches, "batch_size", None))
         best = BestEpoch(early_stopping, subject, self._measures.higher_is_better) if early_stopping else None
-        with self._display.showing(self.progress):
+        with checkpoints.claimed() if checkpoints else nullcontext(), self._display.showing(self.progress):
             workers = current_workers()
             run = (workers.runner(self._step_outputs, self._objectives.updates) if workers else Run)(
                 self.executor,

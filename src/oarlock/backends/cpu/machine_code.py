@@ -8,7 +8,6 @@ import hashlib
 import itertools
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -16,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
-import platformdirs
 
 from oarlock.backends.cpu.target import Target
+from oarlock.caching import cache_folder, read_entry, write_entry
 
 _CACHE_BYTES = 256 << 20
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _library_numbers = itertools.count()
 _linking = threading.Lock()
 
@@ -60,36 +58,20 @@ def _optimized(ir: str, target: Target, *, for_jit: bool) -> tuple[Any, Any]:
     return machine, module
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("OARLOCK_CACHE") or platformdirs.user_cache_dir("oarlock", appauthor=False))
-
-
 def cached_object(ir: str, target: Target) -> bytes:
-    """A cache that is damaged, read-only or full costs only time."""
     key = hashlib.sha256(f"{llvm.llvm_version_info} {target}\n{ir}".encode()).hexdigest()
     path = cache_folder() / f"{key}.oarlock-object"
-
-    def checksum(image: bytes) -> bytes:
-        return hashlib.sha256(key.encode() + image).digest()
-
-    image = None
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_CHECKSUM_BYTES] == checksum(stored[_CHECKSUM_BYTES:]):
-            image = stored[_CHECKSUM_BYTES:]
-            path.touch()
-    if image is None:
-        image = compile_object(ir, target, for_jit=True)
+    if image := read_entry(path, key):
         with contextlib.suppress(OSError):
-            _keep(path, checksum(image) + image)
+            os.utime(path)
+        return image
+    write_entry(path, key, image := compile_object(ir, target, for_jit=True))
+    with contextlib.suppress(OSError):
+        _drop_oldest(path)
     return image
 
 
-def _keep(path: Path, contents: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=path.suffix, delete=False) as aside:
-        aside.write(contents)
-    Path(aside.name).replace(path)
+def _drop_oldest(path: Path) -> None:
     room = _CACHE_BYTES
     entries = [(entry.stat(), entry) for entry in path.parent.glob(f"*{path.suffix}")]
     for status, entry in sorted(entries, key=lambda each: -each[0].st_mtime):

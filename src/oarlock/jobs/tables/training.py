@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 
+from oarlock.data.locks import claimed
+from oarlock.errors import ModelFileError
 from oarlock.features.census import Census
 from oarlock.features.encoder import Encoder
 from oarlock.features.preparation import Prepared
@@ -30,6 +32,7 @@ from oarlock.metrics import AUC
 from oarlock.runtime import Executor
 from oarlock.train import Checkpoints, EarlyStopping, EpochEnded, Report, SavedModel, Trainer, folders
 from oarlock.train.about import About, Training, source_name
+from oarlock.train.checkpoints import remove_checkpoints
 from oarlock.train.display import say, shown_events
 from oarlock.train.evaluation import evaluate
 from oarlock.train.events import Events
@@ -74,6 +77,20 @@ def train_table(
     checkpoints_at: str | None = None,
 ) -> Trained:
     """Saves the best epoch's model, and a report, at `out`. Until then, checkpoints are kept in `OUT.checkpoints`."""
+    with nullcontext() if out is None else claimed(Path(out).expanduser(), ModelFileError):
+        return _train(job, out, engine, resume, save_every, progress, tensorboard, checkpoints_at)
+
+
+def _train(
+    job: TableJob,
+    out: str | os.PathLike[str] | None,
+    engine: Engine | None,
+    resume: bool,
+    save_every: timedelta | int,
+    progress: bool,
+    tensorboard: str | os.PathLike[str] | None,
+    checkpoints_at: str | None,
+) -> Trained:
     tell = say if progress else lambda text: None
     model_function(job)
     checkpoints = None
@@ -122,7 +139,7 @@ def train_table(
             folders.write_folder(out, {**writers, folders.SIGHTINGS: prepared.copy_sightings})
             tell(f"Saved the model: {out}")
             if not checkpoints_at:
-                _remove_checkpoints(Path(checkpoints.folder))
+                remove_checkpoints(Path(checkpoints.folder))
             if test is None:
                 _record_validation(recording, task, model.executor, prepared)
     validated = report.metrics if validation else None
@@ -182,10 +199,3 @@ def _describe_run(job: TableJob, prepared: Prepared, recipe: Recipe, seconds: fl
         f"{how} in {seconds:.1f} s: {census.read:,} read, {census.used:,} used, {census.rejected:,} rejected.\n"
         f"Training {model_name(job)} on {recipe.rows:,} rows, {recipe.batch_size:,} a step, for {length}{ending}."
     )
-
-
-def _remove_checkpoints(folder: Path) -> None:
-    for path in folder.glob("step-*"):
-        folders.remove_folder(path)
-    with suppress(OSError):  # It holds an unfinished run's, or someone's own files.
-        folder.rmdir()

@@ -33,6 +33,12 @@ def test_operands_are_rounded_and_sums_are_not(backend, half):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_scoring_in_float16_does_not_overflow(backend):
+    x, weight = np.full((20, 16), 3e6, "f"), np.eye(16, dtype="f")
+    found = ok.Executor(backend, precision="float16").run(ok.input("x", ("batch", 16)) @ weight, {"x": x})
+    np.testing.assert_allclose(found, x, 1e-3)
+
+
 def test_loops_are_mixed_too_and_thin_products_are_not():
     weight, thin = ok.Parameter("weight", (32, 32)), ok.Parameter("thin", (32, 2))
     state, _ = ok.scan(lambda h, x: (ops.tanh(h @ weight + x), []), ok.input("h", (40, 32)), ok.input("x", (3, 40, 32)))

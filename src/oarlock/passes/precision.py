@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from oarlock.graph import Program, Value, ops
 from oarlock.graph.body import Body
@@ -16,15 +16,21 @@ from oarlock.graph.ops.windows import Windows
 from oarlock.passes.simplify import uniform_value
 
 _LEAST_REUSE = 16  # A product that is thinner in any direction would spend more on casts than it saves.
-_LEAST_PEAK = 2.0**-60
+_LEAST_PEAK, _SAFE_PEAK = 2.0**-60, 2.0**15
 
 
 def mix_precision(program: Program, half: str) -> Program:
     """Gradients fall below float16's range, so in training each of its operands is first scaled to a peak of 1.
 
     That is loss scaling with a scale for each tensor and each step: it keeps no state and never has to skip a step.
+    Other programs scale an operand only where it would overflow, so that a row's score does not follow its batch.
     """
-    scales = program.training and half == "float16"
+
+    def divisor(x: Value) -> Value:
+        if half != "float16":
+            return ops.constant(1.0)
+        peak = abs(x).max()
+        return ops.maximum(peak, _LEAST_PEAK) if program.training else ops.maximum(peak / _SAFE_PEAK, 1)
 
     def mixed(values: Sequence[Value]) -> list[Value]:
         return rewrite(values, rule)
@@ -38,22 +44,20 @@ def mix_precision(program: Program, half: str) -> Program:
             return None
         if any(isinstance(size, int) and size < _LEAST_REUSE for size in op.matrix_sizes(node.input_types)):
             return None
-        (a, a_peak), (b, b_peak) = (_narrowed(x, half, scales) for x in node.inputs)
-        return [op(a, b) * (a_peak * b_peak) if scales else op(a, b)]
+        (a, a_scale), (b, b_scale) = (_narrowed(x, half, divisor) for x in node.inputs)
+        return [op(a, b) * (a_scale * b_scale) if half == "float16" else op(a, b)]
 
     return program.with_results(mixed(program.results))
 
 
-def _narrowed(x: Value, half: str, scales: bool) -> tuple[Value, Value]:
+def _narrowed(x: Value, half: str, divisor: Callable[[Value], Value]) -> tuple[Value, Value]:
     """`x` in 16 bits, and what it was divided by. The cast comes before views and padding, which would repeat it."""
     op, inputs = x.node.op, x.node.inputs
     if isinstance(op, Broadcast | Reshape | Transpose | Windows):
-        source, peak = _narrowed(inputs[0], half, scales)
-        return op(source), peak
+        source, scale = _narrowed(inputs[0], half, divisor)
+        return op(source), scale
     if isinstance(op, Concat) and len(filled := [piece for piece in inputs if uniform_value(piece) != 0]) == 1:
-        source, peak = _narrowed(filled[0], half, scales)
-        return op(*(source if piece is filled[0] else ops.full(piece.shape, 0, half) for piece in inputs)), peak
-    if not scales:
-        return x.astype(half), ops.constant(1.0)
-    peak = ops.maximum(abs(x).max(), _LEAST_PEAK)
-    return (x * (1 / peak)).astype(half), peak
+        source, scale = _narrowed(filled[0], half, divisor)
+        return op(*(source if piece is filled[0] else ops.full(piece.shape, 0, half) for piece in inputs)), scale
+    scale = divisor(x)
+    return (x if uniform_value(scale) == 1 else x * (1 / scale)).astype(half), scale

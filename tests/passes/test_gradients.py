@@ -115,3 +115,39 @@ def test_second_order_through_a_loop_and_composites(backend):
 def test_what_has_no_gradient_is_refused(loss, source, message):
     with pytest.raises(GraphError, match=message):
         ok.gradients(loss, [source])
+
+
+def test_a_product_in_a_while_loop_inside_another_loop(backend):
+    weight = ok.input("weight", (3, 3), "float64")
+
+    def step(h, item):
+        def inner(carries):
+            return [carries[0] + 1, ok.tanh(carries[1] @ weight + item)], None
+
+        return ok.while_loop(lambda carries: carries[0] < 2, inner, [ok.constant(0, "int64"), h], 4)[0][1], None
+
+    (found,) = ok.gradients(ok.scan(step, X[0], X)[0].sum(), [weight])
+    x, w = torch.tensor(FEEDS["x"]), torch.tensor(np.arange(9).reshape(3, 3) / 9 - 0.5, requires_grad=True)
+    h = x[0]
+    for item in x.repeat_interleave(2, 0):
+        h = (h @ w + item).tanh()
+    h.sum().backward()
+    np.testing.assert_allclose(ok.Executor(backend).run(found, FEEDS | {"weight": w.detach().numpy()}), w.grad, 1e-9)
+
+
+@pytest.mark.parametrize("place", ["alone", "in a loop", "in a composite", "on a table"])
+def test_a_gradient_through_dropout_draws_numbers_only_in_training(backend, place):
+    rows = ok.arange(X.shape[0])
+    dropped = {
+        "alone": lambda: nn.dropout(X),
+        "in a loop": lambda: ok.scan(lambda h, item: (h, nn.dropout(item)), X[0], X)[1],
+        "in a composite": lambda: ok.composite("dropped", nn.dropout, X),
+        "on a table": lambda: ok.by_mode(nn.dropout(X[rows]), X[rows]),
+    }[place]()
+    outputs = {"y": dropped, "slope": ok.gradients((dropped**2).sum(), [X])[0]}
+    evaluating, training = (ok.Program(outputs, training=mode) for mode in (False, True))
+    assert not evaluating.variables
+    np.testing.assert_allclose(ok.Executor(backend).run(evaluating, FEEDS)["slope"], 2 * FEEDS["x"])
+    found = ok.Executor(backend).run(training, FEEDS)
+    assert 0 < np.count_nonzero(found["y"]) < found["y"].size
+    np.testing.assert_allclose(found["slope"], 4 * found["y"])

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from oarlock.graph import Rows, Value, ops
 from oarlock.graph.node import Backward, Cotangent, refuse, walk
 from oarlock.graph.ops.composites import dense_or_zeros
+from oarlock.graph.ops.markers import sole_modes
 from oarlock.graph.types import FLOATS
 
 Differentiate: TypeAlias = Callable[[Value, Sequence[Value]], list[Cotangent]]
@@ -37,6 +38,7 @@ def pullback(results: Sequence[Value], cotangents: Sequence[Value | None], sourc
             active.update(value.key for value in node.outputs if value.dtype in FLOATS)
 
     found: dict[str, Value | Rows] = {}
+    modes, asked = sole_modes(results), {source.key for source in sources}
 
     def accumulate(values: Sequence[Value], parts: Sequence[Cotangent]) -> None:
         for value, part in zip(values, parts, strict=True):
@@ -57,5 +59,21 @@ def pullback(results: Sequence[Value], cotangents: Sequence[Value | None], sourc
             arrived = tuple(dense_or_zeros(found[y.key], y) if y.key in found else None for y in node.outputs)
             step = Backward(node.inputs, node.outputs, arrived, wanted, pullback)
             with node.as_origin():
-                accumulate(node.inputs, node.op.gradient(step))
+                parts = list(node.op.gradient(step))
+                if (training := modes.get(node.key)) is not None:
+                    for place, x in enumerate(node.inputs):
+                        if wanted[place] and (x.key in asked or x.node.key not in modes):
+                            parts[place] = _only_in_mode(parts[place], training=training)
+                accumulate(node.inputs, parts)
     return [found.get(source.key) for source in sources]
+
+
+def _only_in_mode(part: Cotangent, *, training: bool) -> Cotangent:
+    """The other mode gets plain zeros. Passing its zeros back would run this mode's work, such as random draws."""
+
+    def chosen(x: Value) -> Value:
+        return ops.by_mode(x, ops.zeros_like(x)) if training else ops.by_mode(ops.zeros_like(x), x)
+
+    if isinstance(part, Rows):
+        return Rows(tuple((ids, chosen(rows)) for ids, rows in part.parts), part.height)
+    return None if part is None else chosen(part)

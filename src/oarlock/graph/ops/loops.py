@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from oarlock.errors import FeedError
-from oarlock.graph.body import Body, trace
+from oarlock.graph.body import Body, mentioned_symbols, trace
 from oarlock.graph.node import Backward, Cotangent, Node, Op, expect, rewrite
 from oarlock.graph.ops.composites import dense_or_zeros
 from oarlock.graph.ops.elementwise import Elementwise
@@ -184,6 +184,7 @@ class _Reversal:
         )
         self.seeded = [p for p, g in enumerate(step.cotangents) if p >= op.carries and g is not None]
         self.saved = [p for p, x in enumerate(op.body.results) if p >= op.carries and isinstance(x.node.op, Einsum)]
+        self.forward_symbols = {symbol for node in op.body.nodes for symbol in mentioned_symbols(node)}
         self.summed: list[int] = []
         self.deferred: list[tuple[int, Einsum | None]] = []
         """Each is made of two stacks: a product's operands, or ids and rows."""
@@ -265,7 +266,9 @@ class _Reversal:
         return rewrite([*carried, *parts, *items, *pairs, *sizes], replacing=known)
 
     def _stacks(self, x: Value) -> bool:
-        return is_stackable(self.op.body, self.course, x.type)
+        """Not if it has a size that only the gradient finds, such as the steps that an inner loop took."""
+        is_known = all(self.forward_symbols.issuperset(symbols_of(size)) for size in x.shape)
+        return is_known and is_stackable(self.op.body, self.course, x.type)
 
     def _can_defer(self, product: Einsum, term: Value) -> bool:
         operands = term.node.inputs

@@ -125,12 +125,20 @@ def in_mode(values: Sequence[Value], *, training: bool) -> list[Value]:
     return rewrite(values, choose)
 
 
-def needed_in_both_modes(values: Sequence[Value]) -> list[Node]:
-    def needed(place: int) -> list[Node]:
-        return walk(values, needs=lambda node: [node.inputs[place]] if isinstance(node.op, ByMode) else node.inputs)
+def sole_modes(values: Sequence[Value]) -> dict[str, bool]:
+    """The keys of the nodes that `values` need in one mode only, and whether that mode is training."""
 
-    in_training = {node.key for node in needed(0)}
-    return [node for node in needed(1) if node.key in in_training]
+    def needed(place: int) -> set[str]:
+        nodes = walk(values, needs=lambda node: [node.inputs[place]] if isinstance(node.op, ByMode) else node.inputs)
+        return {node.key for node in nodes}
+
+    in_training = needed(0)
+    return {key: key in in_training for key in in_training ^ needed(1)}
+
+
+def needed_in_both_modes(values: Sequence[Value]) -> list[Node]:
+    modes = sole_modes(values)
+    return [node for node in walk(values) if node.key not in modes]
 
 
 def _has_modes(body: Body) -> bool:

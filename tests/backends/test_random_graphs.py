@@ -1,65 +1,91 @@
-"""Random programs give the same results on every back end, and the same bits on any number of threads.
+"""Random programs give the reference's results on every back end. benchmarks/differential.py runs many more."""
 
-OARLOCK_RANDOM_GRAPHS sets how many there are.
-"""
+import subprocess
+import sys
+from pathlib import Path
 
-import os
-
-import numpy as np
 import pytest
 
 import oarlock as ok
 from oarlock.passes import simplify
-from tests.backends.random_graphs import RandomGraph
+from tests.backends.differential.trials import KINDS, PACK, Trial
 
-TOLERANCES = {"float32": 1e-4, "float64": 1e-10}
-
-
-class Trial:
-    """A seed's graph, and what the reference makes of it."""
-
-    def __init__(self, seed):
-        dtype = "float64" if seed % 3 == 0 else "float32"
-        self.graph = RandomGraph(seed, dtype)
-        self.tolerance = TOLERANCES[dtype]
-        self.description = f"seed {seed}, sizes {self.graph.step_sizes}:\n{self.graph.program}"
-        self.expected = self.graph.run("reference")
-        self.precise = self.expected if dtype == "float64" else RandomGraph(seed, "float64").run("reference")
-
-    def check(self, results):
-        assert results.keys() == self.expected.keys(), self.description
-        for name, expected in self.expected.items():
-            assert np.isfinite(expected).all(), f"{name} of {self.description}"
-            # The reference's own rounding error shows how ill-conditioned this result is.
-            noise = np.abs(expected - self.precise[name]).max(initial=0)
-            allowed = self.tolerance * np.abs(expected).max(initial=1) + 20 * noise if expected.dtype.kind == "f" else 0
-            np.testing.assert_allclose(
-                results[name], expected, 0, allowed, err_msg=f"{name} of {self.description}", strict=True
-            )
+PACKS = range(len(KINDS))
+needs_guards = pytest.mark.skipif(sys.platform == "win32", reason="the guard pages are made with mprotect")
 
 
-@pytest.fixture(scope="module", params=range(int(os.environ.get("OARLOCK_RANDOM_GRAPHS", "60"))), ids="seed{}".format)
+def trial_of(pack):
+    return Trial(range(pack * PACK, (pack + 1) * PACK))
+
+
+@pytest.fixture(scope="module", params=PACKS, ids="pack{}".format)
 def trial(request):
-    return Trial(request.param)
+    return trial_of(request.param)
 
 
-def test_cpu_agrees_and_gives_the_same_bits_on_any_number_of_threads(trial):
-    alone = trial.graph.run("cpu", threads=1)
-    trial.check(alone)
-    for threads in (2, 3, 5):
-        results = trial.graph.run("cpu", threads=threads)
-        changed = [name for name, array in alone.items() if results[name].tobytes() != array.tobytes()]
-        assert not changed, f"{changed} differ on {threads} threads, in {trial.description}"
+@needs_guards
+def test_cpu_agrees_between_guard_pages_and_gives_the_same_bits_on_any_number_of_threads(trial):
+    trial.compare("guarded")
 
 
-def test_simplifying_keeps_the_reference_values(trial):
-    trial.check(trial.graph.run("reference", program=trial.graph.program.transformed(simplify)))
-
-
-def test_json_keeps_the_reference_program(trial):
-    assert ok.from_json(ok.to_json(trial.graph.program)).key == trial.graph.program.key, trial.description
+@pytest.mark.parametrize("pack", range(len(PACKS), len(PACKS) + 4))
+def test_cpu_agrees_in_its_own_arena(pack):
+    trial = trial_of(pack)
+    trial.compare("cpu")
 
 
 @pytest.mark.torch_backend
 def test_torch_agrees(trial, torch_backend):
-    trial.check(trial.graph.run(torch_backend))
+    trial.compare(torch_backend)
+
+
+@pytest.mark.parametrize(
+    ("export", "pack"), [*(("onnx", pack) for pack in (0, 1, 2, 8)), ("linux-arm64", 4), ("linux-armv7", 10)]
+)
+def test_exports_agree(export, pack):
+    trial = trial_of(pack)
+    trial.compare(export)
+
+
+def test_simplifying_keeps_the_reference_values(trial):
+    trial.check(trial.results(trial.executor("reference"), trial.program.transformed(simplify)))
+
+
+def test_json_keeps_the_reference_program(trial):
+    assert ok.from_json(ok.to_json(trial.program)).key == trial.program.key, str(trial)
+
+
+def test_a_wrong_number_is_noticed():
+    trial = trial_of(0)
+    for name, expected in trial.expected.items():
+        if expected.dtype == "float32" and expected.size:
+            spoilt = expected.copy()
+            spoilt.flat[-1] += 1e-3 * max(abs(expected).max(), 1)
+            with pytest.raises(AssertionError, match="is off by"):
+                trial.check(trial.expected | {name: spoilt})
+
+
+STRAY = """
+import sys
+import numpy as np
+import oarlock as ok
+from oarlock.backends.cpu.emit.task import Task
+from tests.backends.differential.guards import GuardedBackend
+
+role, step, start_of = sys.argv[1], int(sys.argv[2]), Task.start_of
+Task.start_of = lambda task, buffer: start_of(task, buffer) + step * ((buffer.port or ["arena"])[0] == role)
+x, weight = ok.input("x", ("batch", 5)), ok.Parameter("weight", (5, 5), ok.nn.init.normal())
+executor = ok.Executor()
+executor.backend = GuardedBackend(2)
+executor.run((x @ weight)[::-1] + np.arange(5), {"x": np.ones((3, 5))})
+"""
+
+
+@needs_guards
+@pytest.mark.parametrize(
+    ("role", "step"), [("none", 1), ("input", 1), ("output", -1), ("state", -1), ("constant", 1), ("arena", 1)]
+)
+def test_an_access_that_strays_by_one_element_ends_the_process(role, step):
+    command = [sys.executable, "-c", STRAY, role, str(step)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+    assert done.returncode < 0 if role != "none" else done.returncode == 0, done.stderr

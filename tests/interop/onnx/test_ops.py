@@ -1,6 +1,4 @@
-"""The op table and random graphs in ONNX Runtime, against NumPy."""
-
-import os
+"""The op table in ONNX Runtime, against NumPy."""
 
 import numpy as np
 import onnx
@@ -13,7 +11,6 @@ from oarlock.graph.types import FLOATS, HALVES
 from oarlock.interop.onnx.running import Session
 from oarlock.interop.onnx.writer import write_program
 from tests.backends.op_table import FAMILIES, RUN_FAILURES, listed
-from tests.backends.random_graphs import RandomGraph
 from tests.backends.test_ops import GROUPS, SPECIAL, cases_of, differences, failure_inputs, sampled, tolerances
 
 
@@ -47,24 +44,6 @@ def test_values(exported, family, dtype):
                     limits = (0, 1e-7 if case.name == "erf" else 1e-15)
                 complaints += differences(f"{name} at batch {batch}", actual, expected, *limits)
     assert not complaints, "\n\n".join(complaints)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("OARLOCK_RANDOM_GRAPHS", "30"))))
-def test_random_graphs_and_their_gradients(exported, seed):
-    graph, executor = RandomGraph(seed, "float64" if seed % 3 else "float32"), ok.Executor("reference")
-    outputs = {f"result{place}": x for place, x in enumerate(graph.program.results)}
-    run = exported(outputs, executor.scope)
-    for feeds in graph.feeds:
-        results = run(
-            {
-                name: np.asarray(array, graph.program.inputs[name].dtype)
-                for name, array in feeds.items()
-                if name in graph.program.inputs
-            }
-        )
-        for name, expected in executor.run(outputs, feeds).items():
-            allowed = (1e-6 if seed % 3 else 1e-3) * np.abs(expected).max(initial=1) * (expected.dtype.kind == "f")
-            np.testing.assert_allclose(results[name], expected, 0, allowed, err_msg=name, strict=True)
 
 
 @pytest.mark.parametrize("failure", RUN_FAILURES, ids=lambda failure: failure.name)

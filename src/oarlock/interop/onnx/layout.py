@@ -75,6 +75,8 @@ def arranged(build: Builder, x: Held, groups: Groups | None = None) -> Tensor:
     """`x` with those axes, or by default its own. `groups` may leave out only axes along which it repeats."""
     groups = singly(range(len(x.shape))) if groups is None else groups
     tensor, stored = x.tensor, x.stored
+    if 0 in (sizes := _sizes(x.shape, groups)):  # ONNX Runtime would drop an Expand from 1 to 0 as idle.
+        return build.full(sizes, 0, tensor.dtype)
 
     def reshape(shape: Sequence[Size]) -> None:
         nonlocal tensor, stored
@@ -91,7 +93,7 @@ def arranged(build: Builder, x: Held, groups: Groups | None = None) -> Tensor:
         reshape([x.shape[axis] if axis in present else 1 for axis in axes] if present else stored[: len(axes)])
         stored = tuple(x.shape[axis] for axis in axes)
         tensor = build("Expand", tensor, build.shape(stored))
-    reshape(_sizes(x.shape, groups))
+    reshape(sizes)
     return tensor
 
 

@@ -26,6 +26,11 @@ def _running_sums(t: Translation, node: Node, op: Scan) -> Results:
     return [last, *(Held.of(b("Add", each, start), items.shape) for each in sums)]
 
 
+def _piled(x: Value) -> str:
+    """The type in which a sequence of tensors holds `x`. None can hold bfloat16."""
+    return "float32" if x.dtype == "bfloat16" else x.dtype
+
+
 class _Loop:
     """Steps of a ragged loop differ in their rows, so its stacks grow as sequences of tensors, joined at the end."""
 
@@ -40,7 +45,7 @@ class _Loop:
     def results(self) -> list[Held | None]:
         t, b = self.outer, self.outer.build
         firsts = [t.tensor(x) for x in self.firsts]
-        empty = [b.full(whole.type.resized(0, 0).shape, 0, whole.dtype) for whole, _ in self.growing]
+        empty = [b.full(whole.type.resized(0, 0).shape, 0, _piled(whole)) for whole, _ in self.growing]
         carried = [*firsts, *(b("SequenceConstruct", each) for each in empty)]
         goes_on = firsts[0] if self.course.stops else b.constant(True, "bool")
         dtypes = [*(x.dtype for x in carried), *(whole.dtype for whole, _ in self.even)]
@@ -48,7 +53,7 @@ class _Loop:
             return [None] * len(self.node.outputs)
         ends = iter(b.several("Loop", [b.scalar(self.course.length), goes_on, *carried], dtypes, body=self._body()))
         found = {x.key: next(ends) for x in self.node.outputs[: self.op.carries]}
-        found |= {whole.key: b("ConcatFromSequence", next(ends), axis=0) for whole, _ in self.growing}
+        found |= {x.key: b.cast(b("ConcatFromSequence", next(ends), axis=0), x.dtype) for x, _ in self.growing}
         found |= {whole.key: self._whole_stack(whole, next(ends)) for whole, _ in self.even}
         return [Held.of(found[x.key], x.shape) if x.key in found else None for x in self.node.outputs]
 
@@ -76,7 +81,7 @@ class _Loop:
         b = Builder(outer.build)
         number, goes_on = b.tensor("step", "int64"), b.tensor("goes_on", "bool")
         carries = [Port(b.tensor("carry", x.dtype), x.shape) for x in self.firsts]
-        piles = [Port(b.tensor("rows", whole.dtype), None) for whole, _ in self.growing]
+        piles = [Port(b.tensor("rows", _piled(whole)), None) for whole, _ in self.growing]
         step = b("Sub", last, number) if course.reverse else number
         b.symbols[course.symbols[0].name] = start = end = active = b("Unsqueeze", step, [0])
         if starts:
@@ -108,7 +113,7 @@ class _Loop:
             outputs.append(Port(b("Concat", t.tensor(x), *waiting, axis=0) if waiting else t.tensor(x), carry.shape))
         for pile, (_, item) in zip(piles, self.growing, strict=True):
             place = [b.constant(0)] * course.reverse
-            outputs.append(Port(b("SequenceInsert", pile.tensor, t.tensor(item), *place), None))
+            outputs.append(Port(b("SequenceInsert", pile.tensor, b.cast(t.tensor(item), _piled(item)), *place), None))
         outputs += [Port(t.tensor(item), item.shape) for _, item in self.even]
         return Graph([Port(number, ()), Port(goes_on, ()), *carries, *piles], outputs, b.calls)
 

@@ -68,12 +68,14 @@ class Cluster:
         return self._crew
 
     def runner(self, outputs: Mapping[str, Value], make_updates: MakeUpdates) -> Callable[..., Run]:
+        """For `Trainer`: makes the runs that train on the workers."""
         from oarlock.cluster.training import ClusterRun
 
         return partial(ClusterRun, self, outputs, make_updates)
 
     @contextmanager
     def scoring(self, executor: Executor, program: Program, batches: Batches) -> Iterator[tuple[Pace, Results]]:
+        """For evaluation: the program's results on each batch, computed by the workers."""
         crew = self.crew(executor.engine)
         from oarlock.cluster.scoring import scoring
 

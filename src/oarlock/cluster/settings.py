@@ -11,6 +11,8 @@ MOST_PROCESSES = 4096
 
 @dataclass(frozen=True)
 class Settings:
+    """How many processes a cluster has, where they run, and how they share the weights."""
+
     workers: int = 1
     _: KW_ONLY
     address: str | None = None
@@ -45,8 +47,10 @@ class Settings:
 
     @property
     def synchronous(self) -> bool:
+        """Whether every worker steps from the same weights."""
         return self.staleness is None
 
     @property
     def all_on_servers(self) -> bool:
+        """Whether the servers hold the dense weights as well as the tables."""
         return self.dense_on_servers or not self.synchronous

@@ -20,6 +20,8 @@ _POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Job:
+    """A submitted command, and how it stands."""
+
     name: str
     status: str
     """PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED."""
@@ -28,6 +30,7 @@ class Job:
 
     @property
     def ended(self) -> bool:
+        """Whether it has succeeded, failed or been stopped."""
         return self.status not in ("PENDING", "RUNNING")
 
 
@@ -86,10 +89,12 @@ class Jobs:
         return list(map(_job, sorted(submitted, key=lambda job: job.start_time or 0)))
 
     def status(self, name: str) -> Job:
+        """How the job stands now."""
         with self._asking():
             return _job(self._client.get_job_info(_checked(name)))
 
     def logs(self, name: str) -> str:
+        """All that the job has written so far."""
         with self._asking():
             return str(self._client.get_job_logs(_checked(name)))
 

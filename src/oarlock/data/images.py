@@ -85,11 +85,13 @@ def resize_short(image: Image, size: int) -> Image:
 
 
 def center_crop(image: Image, size: int) -> Image:
+    """The square of this size in the middle."""
     down, across = _room(image, size)
     return _crop(image, down // 2, across // 2, size)
 
 
 def random_crop(image: Image, size: int, generator: np.random.Generator) -> Image:
+    """A square of this size, from any place with equal odds."""
     top, left = generator.integers(_room(image, size), endpoint=True)
     return _crop(image, top, left, size)
 
@@ -108,6 +110,7 @@ def flip(image: Image) -> Image:
 
 
 def random_flip(image: Image, generator: np.random.Generator) -> Image:
+    """Left and right swapped, half of the time."""
     return flip(image) if generator.random() < 0.5 else image
 
 

@@ -76,6 +76,7 @@ class Reader:
         return self._then(stage)
 
     def filter(self, keep: Callable[[Any], object]) -> Reader:
+        """The items for which `keep(item)` is true."""
         return self._then(lambda items, _: (item for item in items if keep(item)), lambda _: None)
 
     def prefetch(self, count: int = 2) -> Reader:

@@ -39,8 +39,10 @@ class SlotSchema:
         return (*self.id_slots, self.dense_slot, self.label)
 
     def to_json(self) -> dict[str, Any]:
+        """The fields, as a saved model keeps them."""
         return {**asdict(self), "id_slots": list(self.id_slots)}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """The schema that `to_json` described."""
         return cls(**fields)

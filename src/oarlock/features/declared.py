@@ -87,6 +87,7 @@ class Number(Feature):
 
     @property
     def bucket_kinds(self) -> list[str]:
+        """The buckets that it gives beside its value: `"quantile"`, `"log"`, both or neither."""
         return ["quantile"] * bool(self.quantiles) + ["log"] * self.log_buckets
 
 
@@ -139,6 +140,7 @@ class Multi(Category):
 
     @property
     def sources(self) -> list[str]:
+        """The columns that it reads: its keys', and their values' if it has them."""
         return [self.source, *filter(None, [self.values])]
 
 
@@ -193,6 +195,8 @@ class Cross(Feature):
 
 @dataclass(frozen=True)
 class Label(Declaration):
+    """A column to predict. By default its task follows from its values."""
+
     task: Task = "auto"
     positive: str = ""
     """Of two classes, the one whose probability is the score."""

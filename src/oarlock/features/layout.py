@@ -28,6 +28,8 @@ class IdField:
 
 @dataclass(frozen=True)
 class NumberField:
+    """One column of the input `dense`."""
+
     name: str
     side: str = ""
 
@@ -44,10 +46,13 @@ class ListField(IdField):
 
 @dataclass(frozen=True)
 class Layout:
+    """The fields of an encoded row. All ids and lists share one table."""
+
     ids: tuple[IdField, ...] = ()
     numbers: tuple[NumberField, ...] = ()
     lists: tuple[ListField, ...] = ()
 
     @property
     def table_rows(self) -> int:
+        """The height of the shared table."""
         return max((field.first_row + field.rows for field in (*self.ids, *self.lists)), default=0)

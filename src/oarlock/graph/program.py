@@ -73,6 +73,7 @@ class Program:
 
     @property
     def results(self) -> list[Value]:
+        """Every value that a run computes: the outputs, and then the new state."""
         return [*self.outputs.values(), *self.updates.values()]
 
     @cached_property

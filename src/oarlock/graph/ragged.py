@@ -38,6 +38,7 @@ class Ragged:
 
     @staticmethod
     def from_offsets(rows: Value, offsets: Value, name: str = "a ragged value") -> Ragged:
+        """Sequence i is `rows[offsets[i]:offsets[i + 1]]`. Errors call it `name`."""
         if not rows.ndim or offsets.dtype not in INTEGERS:
             refuse(f"ragged: wants rows and integer offsets, got {rows.type}, {offsets.type}")
         owners, checked = Node(Owners(rows.shape[0], name), [offsets.astype("int64")]).outputs
@@ -45,6 +46,7 @@ class Ragged:
 
     @staticmethod
     def from_lengths(rows: Value, lengths: Value) -> Ragged:
+        """`rows`, cut into sequences of these lengths."""
         if lengths.ndim != 1 or lengths.dtype not in INTEGERS:
             refuse(f"ragged: wants a list of integer lengths, got {lengths.type}")
         return Ragged.from_offsets(rows, ops.pad_axis(ops.cumsum(lengths), 0, 1, 0))
@@ -64,6 +66,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Value:
+        """The number of rows in each sequence."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
@@ -78,9 +81,11 @@ class Ragged:
 
     @property
     def is_last(self) -> Value:
+        """For each row, whether it ends its sequence."""
         return self.positions == self.expand(self.lengths) - 1
 
     def with_rows(self, rows: Value) -> Ragged:
+        """The same sequences, with one of `rows` in place of each row."""
         return replace(self, rows=rows)
 
     def outputs(self, name: str) -> dict[str, Value]:
@@ -117,18 +122,23 @@ class Ragged:
         return values[self.owners]
 
     def sum(self) -> Value:
+        """Each sequence's sum; zeros for an empty one."""
         return ops.segment_sum(self.rows, self.owners, self.count)
 
     def mean(self) -> Value:
+        """Each sequence's mean; zeros for an empty one."""
         return self.sum() / self._like_rows(ops.maximum(self.lengths, 1))
 
     def max(self) -> Value:
+        """Each sequence's element-wise maximum; zeros for an empty one."""
         return ops.where(self._like_rows(self.lengths > 0), ops.segment_max(self.rows, self.owners, self.count), 0)
 
     def first(self) -> Value:
+        """Each sequence's first row; zeros for an empty one."""
         return self._only(self.is_first).sum()
 
     def last(self) -> Value:
+        """Each sequence's last row; zeros for an empty one."""
         return self._only(self.is_last).sum()
 
     def sqrtn(self) -> Value:
@@ -137,6 +147,7 @@ class Ragged:
         return self.sum() / self._like_rows(ops.sqrt(lengths.astype(ops.sqrt(self.rows).dtype)))
 
     def pool(self, mode: str) -> Value:
+        """A row for each sequence, by the method that `mode` names, such as `"mean"` or `"last"`."""
         if mode not in POOLINGS:
             refuse(f"pool: wants as mode one of {', '.join(map(repr, POOLINGS))}, got {mode!r}")
         pooled: Value = getattr(self, mode)()
@@ -191,6 +202,7 @@ class Ragged:
         return self.with_rows(ops.where(self._like_rows(inside), moved, ops.constant(fill, moved.dtype)))
 
     def reversed(self) -> Ragged:
+        """Each sequence from its end to its start."""
         return self.with_rows(self.rows[self.expand(self.offsets[1:]) - 1 - self.positions])
 
     def concat(self, other: Ragged) -> Ragged:

@@ -33,6 +33,7 @@ def to_json(program: Program) -> str:
 
 
 def from_json(text: str | bytes) -> Program:
+    """The program that `to_json` wrote, type-checked anew. A damaged document raises `ModelFileError`."""
     try:
         document = json.loads(text)
         if document["format"] != FORMAT_VERSION:

@@ -55,18 +55,22 @@ class Value:
 
     @property
     def shape(self) -> Shape:
+        """A size for each axis: a number, or a formula of run-time sizes."""
         return self.type.shape
 
     @property
     def dtype(self) -> str:
+        """The element type's name, such as `"float32"`."""
         return self.type.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self.type.rank
 
     @property
     def T(self) -> Value:
+        """The axes in reverse order."""
         return self.transpose()
 
     def __repr__(self) -> str:
@@ -100,9 +104,11 @@ class Value:
         return _call("subscript", self, index)
 
     def astype(self, dtype: str) -> Value:
+        """As `oarlock.cast`."""
         return _call("cast", self, dtype)
 
     def reshape(self, *shape: Size | str | Sequence[Size | str]) -> Value:
+        """As `oarlock.reshape`. The sizes may come one by one."""
         return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
     def flatten(self, start: int = 0) -> Value:
@@ -114,16 +120,21 @@ class Value:
         return _call("transpose", self, order[0] if order and isinstance(order[0], Sequence) else order or None)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """As `oarlock.sum`."""
         return _call("sum", self, axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """As `oarlock.mean`."""
         return _call("mean", self, axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """As `oarlock.max`."""
         return _call("max", self, axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Value:
+        """As `oarlock.min`."""
         return _call("min", self, axis, keepdims)
 
     def argmax(self, axis: int = -1) -> Value:
+        """As `oarlock.argmax`."""
         return _call("argmax", self, axis)

@@ -106,16 +106,22 @@ class _PerClass(Metric):
 
 
 class Precision(_PerClass):
+    """The share of the rows given a class that belong to it."""
+
     name = "precision"
     guessed_share = 1.0
 
 
 class Recall(_PerClass):
+    """The share of a class's rows that are given it."""
+
     name = "recall"
     guessed_share = 0.0
 
 
 class F1(_PerClass):
+    """The harmonic mean of precision and recall."""
+
     name = "f1"
     guessed_share = 0.5
 

@@ -75,6 +75,8 @@ class _ChunkMetric(Metric):
 
 
 class ChunkPrecision(_ChunkMetric):
+    """The share of the predicted chunks that are right."""
+
     name = "chunk_precision"
 
     def fraction(self, right: Value, found: Value, true: Value) -> tuple[Value, Value]:
@@ -82,6 +84,8 @@ class ChunkPrecision(_ChunkMetric):
 
 
 class ChunkRecall(_ChunkMetric):
+    """The share of the true chunks that are found."""
+
     name = "chunk_recall"
 
     def fraction(self, right: Value, found: Value, true: Value) -> tuple[Value, Value]:
@@ -89,6 +93,8 @@ class ChunkRecall(_ChunkMetric):
 
 
 class ChunkF1(_ChunkMetric):
+    """F1 over tagged chunks. A chunk is right if its start, end and type are."""
+
     name = "chunk_f1"
 
     def fraction(self, right: Value, found: Value, true: Value) -> tuple[Value, Value]:

@@ -46,6 +46,7 @@ class Estimate:
 
 
 def estimate_mean(values: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
+    """The weighted mean of independent rows, with a normal interval."""
     flat = np.ravel(values).astype(np.float64)
     amounts = row_weights([] if weights is None else [weights], len(flat)).astype(np.float64)
     if not (rows := np.count_nonzero(amounts)):

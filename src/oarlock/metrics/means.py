@@ -77,6 +77,8 @@ class Mean(Metric):
 
 
 class MAE(Mean):
+    """The mean absolute error over all elements."""
+
     name = "mae"
     higher_is_better = False
 
@@ -85,6 +87,8 @@ class MAE(Mean):
 
 
 class MSE(Mean):
+    """The mean squared error over all elements."""
+
     name = "mse"
     higher_is_better = False
 
@@ -93,6 +97,8 @@ class MSE(Mean):
 
 
 class RMSE(MSE):
+    """The root of the mean squared error, taken once over all rows."""
+
     name = "rmse"
 
     def tally(self) -> Tally:

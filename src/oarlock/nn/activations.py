@@ -14,11 +14,13 @@ from oarlock.nn.spatial import channels_first, channels_last
 
 
 def relu(x: Value) -> Value:
+    """max(x, 0)."""
     # The gradient reads the result, so the input need not be kept.
     return ops.composite("relu", lambda x: ops.maximum(x, 0), x, gradient=lambda g, y, x: [ops.where(y > 0, g, 0)])
 
 
 def leaky_relu(x: Value, negative_slope: float | Value = 0.01) -> Value:
+    """x where it is positive, and `negative_slope` · x elsewhere."""
     return ops.where(x > 0, x, x * negative_slope)
 
 
@@ -37,6 +39,7 @@ def gelu(x: Value, approximate: Literal["none", "tanh"] = "none") -> Value:
 
 
 def silu(x: Value) -> Value:
+    """x · sigmoid(x), also called swish."""
     return x * sigmoid(x)
 
 
@@ -74,6 +77,7 @@ class PReLU(Layer):
 
 
 def sigmoid(x: Value) -> Value:
+    """1 / (1 + exp(−x))."""
     return ops.composite("sigmoid", lambda x: 1 / (1 + ops.exp(-x)), x, gradient=lambda g, y, x: [g * y * (1 - y)])
 
 
@@ -87,6 +91,8 @@ def softplus(x: Value) -> Value:
 
 
 def softmax(x: Value, axis: int = -1) -> Value:
+    """exp(x), scaled to add up to 1 along `axis`, without overflow."""
+
     def stable(x: Value) -> Value:
         powers = ops.exp(x - x.max(axis, keepdims=True))
         return powers / powers.sum(axis, keepdims=True)
@@ -95,6 +101,8 @@ def softmax(x: Value, axis: int = -1) -> Value:
 
 
 def log_softmax(x: Value, axis: int = -1) -> Value:
+    """The log of the softmax along `axis`, without overflow or underflow."""
+
     def stable(x: Value) -> Value:
         shifted = x - x.max(axis, keepdims=True)
         return shifted - ops.log(ops.exp(shifted).sum(axis, keepdims=True))

@@ -20,14 +20,17 @@ _CHUNK = 1 << 18
 
 
 def constant(value: ArrayLike) -> Initializer:
+    """A number for every element, or an array that broadcasts to the weight."""
     return lambda shape, generator: value
 
 
 def uniform(low: float, high: float) -> Initializer:
+    """Uniform from `low` to `high`."""
     return lambda shape, generator: low + (high - low) * generator.random(shape, np.float32)
 
 
 def normal(std: float = 1.0, mean: float = 0.0) -> Initializer:
+    """Normal. The deviation comes first."""
     return lambda shape, generator: mean + std * generator.standard_normal(shape, np.float32)
 
 
@@ -79,6 +82,7 @@ def xavier_uniform(gain: float = 1.0) -> Initializer:
 
 
 def xavier_normal(gain: float = 1.0) -> Initializer:
+    """Normal, with the variance 2 · gain² / (fan-in + fan-out)."""
     return xavier("normal", "fan_avg", gain**2)
 
 
@@ -88,6 +92,7 @@ def kaiming_uniform(negative_slope: float = 0.0, mode: Mode = "fan_in") -> Initi
 
 
 def kaiming_normal(negative_slope: float = 0.0, mode: Mode = "fan_in") -> Initializer:
+    """Normal, with the variance 2 / ((1 + negative_slope²) · fan)."""
     return xavier("normal", mode, 2 / (1 + negative_slope**2))
 
 

@@ -23,6 +23,7 @@ def _matching(title: str, predictions: Value, targets: Value) -> Value:
 
 
 def squared_error(predictions: Value, targets: Value) -> Value:
+    """(prediction − target)² for each element. The two must have one shape."""
     return (predictions - _matching("squared_error", predictions, targets)) ** 2
 
 
@@ -33,6 +34,7 @@ def binary_cross_entropy(probabilities: Value, labels: Value, epsilon: float = 1
 
 
 def binary_cross_entropy_with_logits(logits: Value, labels: Value) -> Value:
+    """The log loss of sigmoid(logits) for each label, finite for logits of any size."""
     return softplus(logits) - _matching("binary_cross_entropy_with_logits", logits, labels) * logits
 
 

@@ -43,10 +43,12 @@ class AdditiveAttention(Layer):
             self.score = Linear(1, bias=False, name="score")
 
     def keys(self, memory: Ragged) -> Ragged:
+        """The memory's projection. Pass it back as `keys`, so that a loop computes it only once."""
         feature_width(self.name, memory)
         return memory.map(self.key)
 
     def scores(self, query: Value, keys: Ragged) -> Ragged:
+        """Each step's score against its sequence's query, before the softmax."""
         projected = self.query(query)
         _matching_width(self.name, projected, keys)
         return keys.with_rows(self.score(ops.tanh(keys.expand(projected) + keys.rows))[:, 0])

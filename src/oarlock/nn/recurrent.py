@@ -49,6 +49,7 @@ class Cell(Layer, ABC):
         """The next state, given the input's share of the gates."""
 
     def zeros(self, rows: Size, dtype: str = "float32") -> list[Value]:
+        """A first state for so many sequences."""
         return [ops.full((rows, self.width), 0, dtype)] * self.parts
 
     def forward(self, x: Value, state: Sequence[Value]) -> list[Value]:
@@ -60,9 +61,11 @@ class Cell(Layer, ABC):
         return self.advanced(x @ weight + self.weight("bias", x, self.gates * self.width), *state)
 
     def weight(self, role: str, like: Value, *shape: int) -> Value:
+        """The cell's parameter `role`, with the element type of `like`."""
         return self.parameter(role, shape, self.weight_init, like.dtype)
 
     def hidden_weight(self, h: Value) -> Value:
+        """The (width, gates · width) weight that multiplies `h`."""
         return self.weight("hidden_weight", h, self.width, self.gates * self.width)
 
 
@@ -184,6 +187,8 @@ def _step(cell: Cell, state: list[Value], x: Value) -> tuple[list[Value], Value]
 
 
 class RNN(Recurrent):
+    """Layers of `RNNCell` along ragged rows. Other options are `Recurrent`'s."""
+
     def __init__(
         self,
         width: int,
@@ -197,6 +202,8 @@ class RNN(Recurrent):
 
 
 class LSTM(Recurrent):
+    """Layers of `LSTMCell` along ragged rows. Other options are `Recurrent`'s."""
+
     def __init__(
         self,
         width: int,
@@ -210,6 +217,8 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
+    """Layers of `GRUCell` along ragged rows. Other options are `Recurrent`'s."""
+
     def __init__(
         self,
         width: int,
@@ -240,6 +249,7 @@ class Memory(Layer):
         ]
 
     def read(self) -> list[Value]:
+        """The state that the last run left. Training and evaluation each have their own."""
         return [ops.by_mode(*pair) for pair in self._pairs]
 
     def forward(self, x: Value, state: Sequence[Value]) -> Value:

@@ -68,6 +68,7 @@ class Optimizer(ABC):
 
     @property
     def title(self) -> str:
+        """The rule's name, for messages."""
         return type(self).__name__
 
     @abstractmethod
@@ -84,6 +85,7 @@ class Optimizer(ABC):
         return shrunk(weight, step.scalar(pace.rate * l1)) if l1 else weight
 
     def l2_of(self, parameter: Parameter) -> float:
+        """The multiple of this parameter that is added to its gradient."""
         return self.weight_decay * parameter.decay_scale + parameter.l2
 
     def updates(

@@ -13,6 +13,8 @@ from oarlock.optim.step import Step, filled
 
 @dataclass(eq=False)
 class SGD(Optimizer):
+    """Gradient descent, with plain or Nesterov's momentum if asked."""
+
     momentum: float = 0.0
     nesterov: bool = False
 
@@ -29,6 +31,8 @@ class SGD(Optimizer):
 
 @dataclass(eq=False)
 class Adam(Optimizer):
+    """Steps by the gradient's running mean over its running root mean square, both corrected for their bias."""
+
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
 
@@ -44,6 +48,7 @@ class Adam(Optimizer):
         return weight - step.scalar(pace.rate / filled(self.betas[0], pace.number)) * mean / spread
 
     def spread(self, gradient: Value, pace: Pace, step: Step) -> Value:
+        """What the gradient's mean is divided by."""
         square = step.average("square", gradient * gradient, self.betas[1])
         return ops.sqrt(square) * step.scalar(1 / ops.sqrt(filled(self.betas[1], pace.number))) + self.eps
 
@@ -65,6 +70,8 @@ class AdamW(Adam):
 
 @dataclass(eq=False)
 class Adamax(Adam):
+    """Adam, with a decaying maximum of the gradient's size in place of its root mean square."""
+
     learning_rate: float | Schedule = 2e-3
 
     def spread(self, gradient: Value, pace: Pace, step: Step) -> Value:
@@ -74,6 +81,8 @@ class Adamax(Adam):
 
 @dataclass(eq=False)
 class Adagrad(Optimizer):
+    """Divides each gradient by the root of the sum of its squares so far."""
+
     learning_rate: float | Schedule = 1e-2
     initial_accumulator_value: float = 0.0
     eps: float = 1e-10
@@ -89,6 +98,8 @@ class Adagrad(Optimizer):
 
 @dataclass(eq=False)
 class RMSprop(Optimizer):
+    """Divides each gradient by its running root mean square, or if `centered` by its running deviation."""
+
     learning_rate: float | Schedule = 1e-2
     alpha: float = 0.99
     eps: float = 1e-8
@@ -113,6 +124,8 @@ class RMSprop(Optimizer):
 
 @dataclass(eq=False)
 class Adadelta(Optimizer):
+    """Scales each gradient by the size of recent steps over that of recent gradients."""
+
     learning_rate: float | Schedule = 1.0
     rho: float = 0.9
     eps: float = 1e-6

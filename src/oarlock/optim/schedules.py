@@ -15,10 +15,12 @@ Schedule: TypeAlias = Callable[[Value], Value]
 
 
 def as_schedule(rate: float | Schedule) -> Schedule:
+    """A schedule as it is, or a number as a constant one."""
     return rate if callable(rate) else constant(rate)
 
 
 def constant(rate: float) -> Schedule:
+    """The same rate at every step."""
     expect_range("constant", rate=rate)
     return lambda _: ops.constant(rate, "float64")
 

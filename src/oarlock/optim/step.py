@@ -20,9 +20,11 @@ class Step:
     updates: dict[Variable, Value] = field(default_factory=dict)
 
     def read(self, variable: Variable) -> Value:
+        """The part of the parameter, or of a slot, that this step works on."""
         return variable if self.ids is None else ops.take(variable, self.ids)
 
     def write(self, variable: Variable, value: Value) -> Value:
+        """Makes `value` the new contents of that part, and returns it."""
         kept = value
         if self.only_if is not None:
             kept = ops.where(by_row(self.only_if, value), value, self.read(variable))
@@ -41,10 +43,12 @@ class Step:
         return self.write(slot, decay * self.read(slot) + (1 - decay) * value)
 
     def velocity(self, push: Value, momentum: float) -> Value:
+        """Moves the slot `velocity` to momentum · velocity + push, and returns it."""
         slot = self.slot("velocity")
         return self.write(slot, momentum * self.read(slot) + push)
 
     def scalar(self, value: Value) -> Value:
+        """`value`, such as the rate, in the parameter's element type."""
         return value.astype(self.parameter.dtype)
 
 

@@ -151,6 +151,7 @@ class Executor:
 
     @property
     def threads(self) -> int:
+        """The number of compute threads."""
         return self.backend.threads
 
     def compile(self, program: Program) -> Function:

@@ -69,6 +69,7 @@ class Scope(MutableMapping[str, Array]):
         return view
 
     def held(self, name: str) -> Array | Resident:
+        """The tensor itself, not a copy, wherever it lives."""
         return self._owner(name)._arrays[name]
 
     def storage(self, name: str) -> Array:

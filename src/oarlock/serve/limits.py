@@ -7,6 +7,8 @@ from oarlock.errors import JobError
 
 @dataclass(frozen=True)
 class Limits:
+    """How much a server accepts before it refuses a request."""
+
     body_bytes: int = 32 << 20
     """Of a request, with what its rows share counted once for each row."""
     rows: int = 10_000

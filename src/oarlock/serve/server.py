@@ -98,6 +98,7 @@ class Server:
         self._tell("Stopped.")
 
     def stop(self) -> None:
+        """Asks the server to answer the requests in hand and end. It does not wait."""
         self._uvicorn.should_exit = True
 
     @contextmanager

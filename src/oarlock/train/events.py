@@ -22,6 +22,8 @@ class EpochStarted:
 
 @dataclass(frozen=True, slots=True)
 class StepEnded:
+    """After each step, with its batch's rows and loss."""
+
     epoch: int
     step: int
     rows: int
@@ -48,6 +50,8 @@ class Progressed:
 
 @dataclass(frozen=True)
 class EpochEnded:
+    """After an epoch and its validation. `recent` has the metrics of the last `recent_steps` steps."""
+
     epoch: int
     step: int
     recent: dict[str, float]
@@ -57,6 +61,8 @@ class EpochEnded:
 
 @dataclass(frozen=True)
 class CheckpointSaved:
+    """A checkpoint is whole and in its place."""
+
     step: int
     path: Path | str
     """Text where it is a URL."""
@@ -64,6 +70,8 @@ class CheckpointSaved:
 
 @dataclass(frozen=True)
 class Notice:
+    """A line for the user, such as that a run has resumed."""
+
     text: str
 
 

@@ -21,6 +21,7 @@ class Report:
 
     @property
     def rows_per_second(self) -> float:
+        """`rows` over `seconds`, or 0 if no time passed."""
         return self.rows / self.seconds if self.seconds else 0.0
 
 

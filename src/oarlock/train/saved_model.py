@@ -48,10 +48,12 @@ class SavedModel:
 
     @property
     def reads_tables(self) -> bool:
+        """Whether it has fitted features, and so can `score` raw rows."""
         return not (self.schema is None or isinstance(self.schema, SlotSchema))
 
     @property
     def encoder(self) -> Encoder:
+        """The fitted features, which turn raw rows into feeds."""
         if self.schema is None or isinstance(self.schema, SlotSchema):
             raise ModelFileError("this model has no fitted features, so it cannot read a table; use `predict`")
         return self.schema
@@ -65,6 +67,7 @@ class SavedModel:
         return {name: np.concatenate([part[name] for part in parts]) for name in self.program.outputs}
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the folder that `load` reads."""
         save(Path(path), self.program.outputs, self.executor.scope, self.schema)
 
 

@@ -15,6 +15,8 @@ _NAMES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some of a table's rows, and where they came from."""
+
     batch: pa.RecordBatch
     where: Callable[[int], str] = lambda row: f"row {row + 1}"
     """The place of a row of `batch`, for messages: "FILE line N"."""
@@ -32,6 +34,7 @@ class Chunk:
         return int(self.batch.num_rows)
 
     def column(self, name: str) -> pa.Array:
+        """One column as it was read. If there is no such name, `DataError` says so."""
         require_columns("the data", self.batch.schema.names, [name])
         return self.batch.column(name)
 

@@ -33,10 +33,12 @@ def remainder(a: Operand, b: Operand) -> Value:
 
 
 def clip(x: Value, low: Operand, high: Operand) -> Value:
+    """`x`, held between `low` and `high`. The gradient is 0 beyond them."""
     return e.where(x < low, low, e.where(x > high, high, x))
 
 
 def power(base: Operand, exponent: Operand) -> Value:
+    """`base ** exponent`. A small whole exponent is multiplied out."""
     if isinstance(base, Value) and isinstance(exponent, int | float | np.number):
         if exponent == 0.5:
             return e.sqrt(base)

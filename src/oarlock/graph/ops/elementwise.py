@@ -181,6 +181,7 @@ def require(condition: Value, message: str) -> Value:
 
 
 def cast(x: Value, dtype: str) -> Value:
+    """`x` in another element type. A float saturates as an integer, and NaN gives 0."""
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     return x if x.dtype == name else Cast(name)(x)
 
@@ -241,42 +242,51 @@ def apply(function: str, *operands: Operand) -> Value:
 
 
 def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
+    """Each element from one operand or the other. All three broadcast."""
     dtype = common_dtype([if_true, if_false])
     operands = [as_value(condition, common_dtype([condition])), as_value(if_true, dtype), as_value(if_false, dtype)]
     return Where()(*broadcast_together("where", operands))
 
 
-def _unary(function: str) -> Callable[[Operand], Value]:
-    return lambda x: apply(function, x)
+def _unary(function: str, doc: str | None = None) -> Callable[[Operand], Value]:
+    def call(x: Operand) -> Value:
+        return apply(function, x)
+
+    call.__name__, call.__qualname__, call.__doc__ = function, function, doc
+    return call
 
 
-def _binary(function: str) -> Callable[[Operand, Operand], Value]:
-    return lambda a, b: apply(function, a, b)
+def _binary(function: str, doc: str | None = None) -> Callable[[Operand, Operand], Value]:
+    def call(a: Operand, b: Operand) -> Value:
+        return apply(function, a, b)
+
+    call.__name__, call.__qualname__, call.__doc__ = function, function, doc
+    return call
 
 
 negative = _unary("negative")
-abs = _unary("abs")
-floor = _unary("floor")
-sqrt = _unary("sqrt")
-exp = _unary("exp")
-expm1 = _unary("expm1")
-log = _unary("log")
-log1p = _unary("log1p")
-tanh = _unary("tanh")
-sin = _unary("sin")
-cos = _unary("cos")
-erf = _unary("erf")
-stop_gradient = _unary("stop_gradient")
+abs = _unary("abs", "The size of each element.")
+floor = _unary("floor", "The largest whole number that is not above each element.")
+sqrt = _unary("sqrt", "The square root.")
+exp = _unary("exp", "e to the power of `x`.")
+expm1 = _unary("expm1", "exp(x) − 1, accurate near 0.")
+log = _unary("log", "The natural logarithm.")
+log1p = _unary("log1p", "log(1 + x), accurate near 0.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+sin = _unary("sin", "The sine of radians, accurate below 10⁹.")
+cos = _unary("cos", "The cosine of radians, accurate below 10⁹.")
+erf = _unary("erf", "The error function.")
+stop_gradient = _unary("stop_gradient", "`x`, through which no gradient flows.")
 add = _binary("add")
 subtract = _binary("subtract")
 multiply = _binary("multiply")
 divide = _binary("divide")
-maximum = _binary("maximum")
-minimum = _binary("minimum")
+maximum = _binary("maximum", "The larger of each pair of elements. The two broadcast.")
+minimum = _binary("minimum", "The smaller of each pair of elements. The two broadcast.")
 shift_right = _binary("shift_right")
 bitwise_and = _binary("bitwise_and")
 bitwise_or = _binary("bitwise_or")
 bitwise_xor = _binary("bitwise_xor")
-equal = _binary("equal")
+equal = _binary("equal", "Whether each pair of elements is equal, as `a == b`.")
 less = _binary("less")
 less_equal = _binary("less_equal")

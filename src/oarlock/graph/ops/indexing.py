@@ -172,11 +172,13 @@ def take(table: Value, ids: Value | Array | Sequence[int], axis: int = 0) -> Val
 
 
 def segment_sum(rows: Value, ids: Value | Array, segments: Size | str, axis: int = 0) -> Value:
+    """For each of `segments` ids, the sum of the rows that have it."""
     places = as_ids(ids)
     return SegmentSum(normal_axis(axis, rows.ndim + (places.ndim == 0)), *as_shape([segments]))(rows, places)
 
 
 def put(table: Value, ids: Value | Array, rows: Value) -> Value:
+    """`table` with the rows at `ids` replaced. Where an id repeats, its last row counts."""
     return Put()(table, as_ids(ids), rows)
 
 

@@ -126,20 +126,24 @@ def _reduce(function: str, x: Value, axis: Axes, keepdims: bool) -> Value:
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The sum along `axis`, or of all elements. Integers and booleans add up as int64."""
     return _reduce("add", x if x.dtype in FLOATS else cast(x, "int64"), axis, keepdims)
 
 
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The mean along `axis`, or of all elements."""
     if x.dtype in HALVES:  # The sum may overflow where the mean does not.
         return cast(mean(cast(x, "float32"), axis, keepdims), x.dtype)
     return sum(x, axis, keepdims) / product(x.shape[each] for each in _normal_axes(x, axis))
 
 
 def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The largest element along `axis`, or of all. That of no elements is the type's lowest number."""
     return _reduce("maximum", x, axis, keepdims)
 
 
 def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The smallest element along `axis`, or of all. That of no elements is the type's highest number."""
     return _reduce("minimum", x, axis, keepdims)
 
 

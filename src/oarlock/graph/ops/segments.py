@@ -103,4 +103,5 @@ def head(x: Value, count: Value) -> Value:
 
 
 def segment_max(rows: Value, ids: Value | Array, segments: Size | str) -> Value:
+    """For each of `segments` ids, the maximum of the rows that have it; −∞ where there are none."""
     return SegmentMax(*as_shape([segments]))(rows, as_ids(ids))

@@ -59,6 +59,7 @@ def take_along_axis(x: Value, places: Value, axis: int = -1) -> Value:
 
 
 def sort(x: Value, axis: int = -1, *, descending: bool = False) -> Value:
+    """The elements in order along `axis`."""
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
 
 

@@ -100,9 +100,11 @@ class Variable(Value):
         return self.drawn(resolve_shape(self.shape, {}), self.generator(seed))
 
     def generator(self, seed: int) -> np.random.Generator:
+        """The random numbers from which it starts, fixed by `seed` and its name."""
         return np.random.default_rng(int(digest(seed, self.name), 16))
 
     def drawn(self, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+        """Starting values of this shape, from its initialiser."""
         assert self.initializer is not None
         return np.broadcast_to(np.asarray(self.initializer(shape, generator), self.dtype), shape)
 
@@ -149,6 +151,7 @@ class Parameter(Variable):
         self.configure(**attributes)
 
     def configure(self, **attributes: Unpack[Attributes]) -> None:
+        """Sets attributes that optimisers read, such as `trainable` or `rate_scale`."""
         for name, setting in attributes.items():
             if name not in Attributes.__annotations__:
                 refuse(f"a parameter has no attribute {name}; choose from {', '.join(Attributes.__annotations__)}")

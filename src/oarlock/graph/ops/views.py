@@ -164,11 +164,13 @@ def flatten(x: Value, start: int = 0) -> Value:
 
 
 def expand_dims(x: Value, axis: int) -> Value:
+    """`x` with a new axis of size 1 at `axis`."""
     axis = normal_axis(axis, x.ndim + 1)
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 def transpose(x: Value, order: Sequence[int] | None = None) -> Value:
+    """Axis i of the result is axis `order[i]` of `x`. By default the axes are reversed."""
     axes = tuple(reversed(range(x.ndim))) if order is None else tuple(normal_axis(axis, x.ndim) for axis in order)
     return x if axes == tuple(range(x.ndim)) else Transpose(axes)(x)
 
@@ -189,10 +191,12 @@ def broadcast_to(x: Value, shape: Iterable[Size | str]) -> Value:
 
 
 def full(shape: Iterable[Size | str], fill: float, dtype: str = "float32") -> Value:
+    """`fill` everywhere, in a shape that may have run-time sizes."""
     return broadcast_to(constant(fill, dtype), shape)
 
 
 def zeros_like(x: Value) -> Value:
+    """Zeros with the shape and type of `x`, which is not read."""
     return full(x.shape, 0, x.dtype)
 
 
@@ -204,21 +208,25 @@ def narrow(x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Val
 
 
 def flip(x: Value, axis: int) -> Value:
+    """`x` backward along `axis`."""
     length = x.shape[normal_axis(axis, x.ndim)]
     return narrow(x, axis, length - 1, length, -1)
 
 
 def concat(pieces: Sequence[Value], axis: int = 0) -> Value:
+    """The pieces end to end along `axis`. Their other sizes must agree."""
     if not pieces or not all(isinstance(piece, Value) for piece in pieces):
         refuse("concat: wants at least one value, and graph values only; wrap an array in oarlock.constant")
     return pieces[0] if len(pieces) == 1 else Concat(normal_axis(axis, pieces[0].ndim))(*pieces)
 
 
 def stack(pieces: Sequence[Value], axis: int = 0) -> Value:
+    """Pieces of one shape, side by side along a new axis."""
     return concat([expand_dims(piece, axis) for piece in pieces], axis)
 
 
 def pad_axis(x: Value, axis: int, before: Size, after: Size, fill: float = 0) -> Value:
+    """`x` with so many places of `fill` before and after it along `axis`."""
     axis = normal_axis(axis, x.ndim)
 
     def margin(length: Size) -> list[Value]:

@@ -20,6 +20,8 @@ from oarlock.train.batches import Feed
 
 @dataclass(frozen=True)
 class Compared:
+    """One model's metrics, with their intervals."""
+
     name: str
     metrics: dict[str, Interval]
     differences: dict[str, Interval]
@@ -28,6 +30,8 @@ class Compared:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Several models on the same `rows`, which are a sample of `rows_read`."""
+
     rows: int
     rows_read: int
     confidence: float

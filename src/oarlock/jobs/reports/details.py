@@ -35,6 +35,8 @@ _GROUP, _SLICE = "group", "slice"
 
 @dataclass(frozen=True)
 class Slice:
+    """The metrics of the rows that have one value in a column."""
+
     value: str | None
     """None stands for the rows without a value."""
     rows: int
@@ -43,6 +45,8 @@ class Slice:
 
 @dataclass(frozen=True)
 class Details:
+    """What `evaluate_in_detail` finds."""
+
     report: Report
     census: Census
     calibration: dict[str, list[CalibrationBin]]
@@ -52,6 +56,7 @@ class Details:
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Of all rows together."""
         return self.report.metrics
 
 

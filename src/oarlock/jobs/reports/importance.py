@@ -37,6 +37,8 @@ class Harm:
 
 @dataclass(frozen=True)
 class Importance:
+    """The harm that shuffling each column does to each metric, on `rows` of `rows_read`."""
+
     rows: int
     rows_read: int
     repeats: int

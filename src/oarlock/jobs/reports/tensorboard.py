@@ -31,10 +31,12 @@ class TensorBoard:
         self._closed = False
 
     def watch(self, trainer: Trainer) -> None:
+        """Records the trainer's steps and epochs from now on."""
         trainer.on(StepEnded, self._note_step, late=True)
         trainer.on(EpochEnded, self._note_epoch)
 
     def close(self) -> None:
+        """Writes what is still held, and closes the file."""
         if not self._closed:
             self._closed = True
             self._writer.close()
@@ -63,5 +65,6 @@ class TensorBoard:
 
 
 def check_apart(events: str | os.PathLike[str], model: Path) -> None:
+    """Refuses event files inside a model's folder, which saving replaces."""
     if Path(events).expanduser().resolve().is_relative_to(model.resolve()):
         raise OarlockError(f"{events}: is inside {model}, which holds only the model; put the event files elsewhere")

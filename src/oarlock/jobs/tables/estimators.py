@@ -113,7 +113,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class TableClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """A model of the zoo as a scikit-learn classifier. After `fit`, `model_` is the `SavedModel`."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Infers features from the columns of `X`, and trains."""
         check_classification_targets(y := column_or_1d(y, warn=True))
         self.classes_, indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -121,17 +124,23 @@ class TableClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self._train(X, indices, "binary" if len(self.classes_) == 2 else "multiclass", sample_weight)
 
     def predict_proba(self, X: Any) -> Array:
+        """Each row's chance of each of `classes_`."""
         scores = self._scores(X)
         return np.stack([1 - scores, scores], 1) if scores.ndim == 1 else scores / scores.sum(1, keepdims=True)
 
     def predict(self, X: Any) -> Array:
+        """Each row's likeliest class."""
         likeliest = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[likeliest])
 
 
 class TableRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """A model of the zoo as a scikit-learn regressor. After `fit`, `model_` is the `SavedModel`."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Infers features from the columns of `X`, and trains."""
         return self._train(X, column_or_1d(y, dtype=np.float64, warn=True), "regression", sample_weight)
 
     def predict(self, X: Any) -> Array:
+        """A number for each row, in the units of `y`."""
         return self._scores(X)

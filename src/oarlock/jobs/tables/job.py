@@ -83,15 +83,18 @@ class TableJob:
 
     @property
     def labels(self) -> tuple[Label, ...]:
+        """`label`, always as declarations."""
         given = [self.label] if isinstance(self.label, str | Label) else self.label
         return tuple(Label(each) if isinstance(each, str) else each for each in given)
 
     @property
     def retrieves(self) -> bool:
+        """Whether the model finds items for a user, rather than scoring rows."""
         return isinstance(self.model, str) and self.model.lower() in RETRIEVERS
 
     @property
     def validation_share(self) -> float | None:
+        """The share of the rows that is held out, or None if `validation` is data of its own."""
         return self.validation if isinstance(self.validation, int | float) else 0 if self.validation is None else None
 
     @property
@@ -100,6 +103,7 @@ class TableJob:
         return (self.memory_mb - BASE_MEGABYTES) * 10**6 // 2
 
     def open(self, source: Any) -> Table:
+        """`source` as a table, read with this job's options."""
         options = asdict(self.reading)
         if options["header"] is None and any(not re.fullmatch(r"c\d+", each.name) for each in self.labels):
             options["header"] = True  # Only a header could name such a label.
@@ -125,6 +129,7 @@ class TableJob:
         return spec
 
     def preparation(self, progress: Progress | None = None) -> Preparation:
+        """What fits the features and encodes the rows for training."""
         spec = self.spec(table := self.open(self.data))
         for role, source in (("test", self.test), ("validation", self.validation)):
             check_held_out(self.data, source, role)

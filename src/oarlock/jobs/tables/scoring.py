@@ -32,11 +32,14 @@ _SKIPPING_NEEDS_KEYS = "to leave rows out when scoring, also name with --keep a 
 
 @dataclass(frozen=True)
 class Scored:
+    """A pass over a table: its speed and metrics, and its counts of missing, unseen and rejected values."""
+
     report: Report
     census: Census
 
     @property
     def metrics(self) -> dict[str, float]:
+        """The report's. There are none after predicting."""
         return self.report.metrics
 
 

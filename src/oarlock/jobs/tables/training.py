@@ -44,6 +44,8 @@ _CURVE_BATCHES = 20
 
 @dataclass(frozen=True)
 class Trained:
+    """What `train_table` gives: the model, and how it did."""
+
     model: SavedModel
     encoder: Encoder
     recipe: Recipe
@@ -58,10 +60,12 @@ class Trained:
 
     @property
     def metrics(self) -> dict[str, float]:
+        """The report's. `metrics_from` says of which rows."""
         return self.report.metrics
 
     @property
     def metrics_from(self) -> str:
+        """`"test"`, `"validation"` or `"recent_training"`."""
         return "test" if self.test else "validation" if self.validation else "recent_training"
 
 

@@ -20,6 +20,7 @@ def xdeepfm(
     dropout: float = 0.0,
     usual_batch: int = 512,
 ) -> Value:
+    """A linear part, a compressed interaction network and a perceptron (Lian et al., 2018)."""
     expect_one_output("xdeepfm", outputs)
     x = fields.vectors(width)
     crossed = nn.CIN(cin, usual_batch=usual_batch, name="cin")(x)

@@ -27,6 +27,7 @@ class ScoringCluster:
     servers: Annotated[
         int | None, _option(min=0, metavar="N", help="Parameter servers, among which the tables' rows are dealt out.")
     ] = None
+    gpu_each: Annotated[bool, _option("--gpu-each", help="Each worker gets a GPU. This process needs none.")] = False
 
     def enter(self, context: typer.Context, **implied: Any) -> None:
         """If any option is given, the rest of the command runs on a cluster."""

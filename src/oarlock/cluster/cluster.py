@@ -50,13 +50,18 @@ class Cluster:
             self._stack.close()
         self._crew = self._stack = None
 
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The first worker's time in training, by phase: read, pull, compute, push, exchange, update."""
+        return dict(self._crew.seconds) if self._crew else {}
+
     def crew(self, engine: Engine) -> Crew:
         """The processes. The first engine to ask decides how many cores and GPUs each worker is given."""
         assert self._stack, "a Cluster works inside `with`"
         if self._crew is None:
             settings = self.settings
             address = settings.address or os.environ.get("RAY_ADDRESS")
-            gpu = engine.on_gpu or bool(settings.gpus)
+            gpu = engine.on_gpu or settings.gpu_each or bool(settings.gpus)
             threads = engine.threads or (1 if address else max(_cores() // (settings.workers + settings.servers), 1))
             own = replace(engine, threads=threads, device="cuda" if gpu else engine.device)
             cores, gpus = settings.workers * threads + settings.servers, settings.gpus or range(settings.workers * gpu)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ class Crew:
         self.engine = engine
         self.workers: list[Any] = []
         self.servers: list[Any] = []
+        self.seconds: Counter[str] = Counter()
+        """What the first worker has spent on each phase of training."""
         self._environment = environment
         self._needs = {"CPU": engine.threads or 1, **({"GPU": 1} if engine.on_gpu else {})}
         self._group: Any = None

@@ -26,8 +26,12 @@ class Settings:
     """Makes training asynchronous: a gradient may miss the updates of this many of the steps just before it."""
     gpus: tuple[int, ...] = ()
     """This machine's GPUs to use, one for each worker."""
+    gpu_each: bool = False
+    """Each worker gets a GPU, also where the trainer's own device is the CPU."""
     skip_failing: bool = False
     """A training batch that cannot be done is left out, where otherwise it stops the job."""
+    shared_memory: bool = True
+    """A few workers on one machine read each other's gradients there, and do not send them."""
     patience: float = 300.0
     """Seconds to wait for machines, and for a worker that has fallen silent."""
 
@@ -41,7 +45,7 @@ class Settings:
         if self.all_on_servers and not self.servers:
             raise ClusterError("dense weights on servers and asynchronous training both need at least one server")
         if self.gpus and (len(set(self.gpus)) != self.workers or self.address):
-            raise ClusterError("name one GPU of this machine for each worker; on a cluster, choose the device cuda")
+            raise ClusterError("name one GPU of this machine for each worker; on a cluster, ask for a GPU each")
         if not 0 < self.patience <= 1e6:
             raise ClusterError(f"patience must be above 0 and at most a million seconds, not {self.patience!r}")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -41,8 +41,6 @@ class Team:
     def __init__(self, crew: Crew, step: Cut, executor: Executor, parse: Parse | None) -> None:
         self.compile_seconds = 0.0
         """Of starting actors, compiling and sending state."""
-        self.seconds: Counter[str] = Counter()
-        """The first worker's, by phase."""
         self.crew, self._scope = crew, executor.scope
         settings, training = crew.settings, bool(step.update.updates)
         self.placement = placed = place_on_servers(step, settings.servers, training and settings.all_on_servers)
@@ -132,7 +130,8 @@ class Team:
                 raise Broken(outcome.error, outcome.at)
             outcomes[call] = outcome
         ordered = [outcomes[call] for call in self._out.popleft()]
-        self.seconds.update(ordered[0].seconds)
+        if self._plan.training:
+            self.crew.seconds.update(ordered[0].seconds)
         return ordered
 
     def halt(self, broken: Broken) -> list[Outcome]:

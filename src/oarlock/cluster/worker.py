@@ -79,9 +79,12 @@ class Steps:
     def join(self, meeting: str, rank: int, size: int, one_machine: bool, servers: Sequence[Any], done: int) -> None:
         self._client = Client(self.plan, servers, rank) if servers else None
         if self.plan.in_lockstep and size > 1:
-            from oarlock.cluster.group import Group  # PyTorch is slow to import, and large.
+            from oarlock.cluster.group import MOST_SHARING, Group, SharingGroup  # PyTorch is slow to import.
 
-            self._group = Group(meeting, rank, size, self.plan.engine.on_gpu, self.plan.settings.patience)
+            on_gpu = self.plan.engine.on_gpu
+            sharing = self.plan.settings.shared_memory and one_machine and size <= MOST_SHARING and not on_gpu
+            kind = SharingGroup if sharing else Group
+            self._group = kind(meeting, rank, size, on_gpu, self.plan.settings.patience)
         self._ready, self._done = True, done
 
     def leave(self) -> None:

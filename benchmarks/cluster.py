@@ -12,32 +12,36 @@ table     the memory of a worker beside a table of 100 million rows
 import argparse
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import psutil
 from clicks import clicks, job_file
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.cluster.isolation import is_isolated, isolated, listeners, packets_without_a_route
-
 import oarlock as ok
 from oarlock import nn, optim
 from oarlock.cluster import Cluster
 from oarlock.cluster.session import connected
 from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.runtime import Engine
+from tests.cluster.isolation import is_isolated, isolated, packets_without_a_route
 
 ONE_CORE = Engine(threads=1)
 BATCH = 512
+COUNTED_ROWS = 200 * BATCH
 
 
 def job_trainer(model, *settings):
@@ -70,7 +74,7 @@ def speed(folder):
     print(f"xDeepFM, two workers with {BATCH} rows each: {doubled:,.0f}: {doubled / rates[1]:.2f}x")
     print(f"xDeepFM, one process with one thread and no Ray: {best_rate('xdeepfm', reader(short)):,.0f}")
     with tempfile.TemporaryDirectory() as scratch:
-        peers = [subprocess.Popen(role("ddp", whole, rank, scratch), stdout=subprocess.PIPE) for rank in range(2)]
+        peers = [subprocess.Popen(role("ddp", whole, rank, scratch), stdout=PIPE) for rank in range(2)]
         peer = min(float(each.communicate()[0]) for each in peers)
     print(f"DeepFM: two workers {deepfm:,.0f} rows a second, PyTorch DDP {peer:,.0f}: {deepfm / peer:.2f}x")
 
@@ -131,7 +135,120 @@ def phases(folder):
                     print(f"{model}, {way}: {report.seconds / steps * 1e3:.2f} ms a step ({times})")
 
 
-PARTS = [speed, phases]
+def accuracy(folder):
+    train, test = reader(clicks(folder, "train")), reader(clicks(folder, "test"))
+
+    def outcome():
+        brief, whole = job_trainer("deepfm"), job_trainer("deepfm")
+        brief.fit(list(islice(train, 5)))
+        return brief.scope, whole.fit(train, validation=test).metrics["auc"]
+
+    weights, auc = outcome()
+    print(f"one process: test AUC {auc:.4f}")
+    layouts = [{"workers": 2}, {"workers": 3, "shared_memory": False}, {"workers": 2, "servers": 1}]
+    layouts += [{"workers": 3, "servers": 3}, {"workers": 2, "servers": 2, "dense_on_servers": True}]
+    with connected(None, 6, ()):
+        for settings in [*layouts, {"workers": 2, "servers": 2, "staleness": 2}]:
+            with Cluster(**settings):
+                found, found_auc = outcome()
+            gap = max(np.abs(found[name] - weights[name]).max() for name in weights)
+            print(f"{settings}: weights within {gap:.1e} after five steps, test AUC {found_auc:.4f}")
+
+
+def counting_job(data):
+    """A small DeepFM, and a weight for each row to which each use of that row adds 1. A last slot numbers the rows."""
+    schema = ok.data.SlotSchema(id_slots=(*map(str, range(1, 27)), "row"))
+    with ok.namespace():
+        ids, dense = ok.input("ids", ("batch", 27), "int64"), ok.input("dense", ("batch", 13))
+        label = ok.input("label", ("batch",))
+        x = nn.Embedding(100_003, 4, weight_init=nn.init.normal(0.01), name="table")(ids[:, :26] % 100_003)
+        pairs = 0.5 * (x.sum(1) ** 2 - (x**2).sum(1)).sum(1)
+        logits = pairs + nn.MLP([32, 1], name="deep")(ok.concat([x.flatten(1), dense], 1))[:, 0]
+    uses = ok.Parameter("uses", (COUNTED_ROWS,), nn.init.constant(0))
+    objectives = [
+        ok.train.Objective(optim.Adam(0.003), ["table", "deep"]),
+        ok.train.Objective(optim.SGD(BATCH), "uses", -uses[ids[:, 26]].mean()),
+    ]
+    loss, auc = nn.binary_cross_entropy_with_logits(logits, label).mean(), ok.metrics.AUC(nn.sigmoid(logits), label)
+    trainer = ok.Trainer(loss, objectives, [auc], threads=1, progress=False)
+    return trainer, *(ok.data.SlotReader(Path(data, split), schema, BATCH) for split in ("train", "test"))
+
+
+def counted_run(data, checkpoints, victim=None, seed=0):
+    """Kills the process `victim()` at some moment. Gives the AUC, whether each row was used once, and recoveries."""
+    trainer, train, test = counting_job(data)
+    generator, notices = np.random.default_rng(seed), []
+    if victim:
+        step = generator.integers(1, COUNTED_ROWS // BATCH - 40)
+        timer = threading.Timer(generator.uniform(0, 0.03), os.kill, (victim(), signal.SIGKILL))
+        trainer.on(ok.train.StepEnded, lambda event: event.step == step and timer.start())
+    trainer.on(ok.train.Notice, lambda event: notices.append(event.text))
+    auc = trainer.fit(train, validation=test, checkpoints=ok.train.Checkpoints(checkpoints, 25, True)).metrics["auc"]
+    return auc, bool((abs(trainer.scope["uses"] - 1) < 1e-3).all()), sum("Recovering" in text for text in notices)
+
+
+def driver(data, checkpoints, address, seed, fate):
+    with Cluster(2, servers=1 + (fate == "dies"), address=address):
+        print(json.dumps(counted_run(data, checkpoints, os.getpid if fate == "dies" else None, int(seed))))
+
+
+def kills(folder):
+    def tell(title, outcomes):
+        aucs, once, recoveries = zip(*outcomes, strict=True)
+        print(
+            f"{title}: {len(aucs)} runs finished after {sum(recoveries)} recoveries, {sum(once)} used each row once, "
+            f"AUC within {max(abs(each - unbroken) for each in aucs):.1e}"
+        )
+
+    with tempfile.TemporaryDirectory() as scratch, connected(None, 4, ()):
+        import ray
+
+        for split in ("train", "test"):
+            with (clicks(folder, split) / "part-0").open(encoding="ascii") as lines:
+                numbered = (f"{line.rstrip()} row:{row}\n" for row, line in enumerate(islice(lines, COUNTED_ROWS)))
+                Path(scratch, split).write_text("".join(numbered), encoding="ascii")
+        fresh = partial(tempfile.mkdtemp, dir=scratch)
+        unbroken = counted_run(scratch, fresh())[0]
+        print(f"unbroken, in one process: AUC {unbroken:.4f}")
+        layouts = {"": {}, " through Gloo": {"shared_memory": False}, " with shards": {"servers": 2}}
+        for title, settings in (layouts | {", asynchronous": {"servers": 2, "staleness": 2}}).items():
+            with Cluster(2, **settings) as cluster:
+                (crew := cluster.crew(ONE_CORE)).muster()
+                for kind, actors in (("worker", crew.workers), ("shard", crew.servers))[: 1 + bool(crew.servers)]:
+                    runs = []
+                    for seed in range(10):
+                        process = ray.get(actors[seed % 2].identify.remote()).process
+                        runs.append(counted_run(scratch, fresh(), lambda process=process: process, seed))
+                    tell(f"a {kind} killed{title}", runs)
+        runs = []
+        for seed in range(10):
+            command = role("driver", scratch, fresh(), ray.get_runtime_context().gcs_address, seed)
+            assert subprocess.run([*command, "dies"], capture_output=True).returncode == -signal.SIGKILL
+            runs.append(json.loads(subprocess.run([*command, "lives"], stdout=PIPE, check=True).stdout))
+        tell("the driver killed, and resumed with one shard for two", runs)
+
+
+def table(folder):
+    """Through the command line, with the sample's ids spread over the whole table."""
+    peaks = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        with (clicks(folder, "train", 51_200) / "part-0").open(encoding="ascii") as lines:
+            spread = re.sub(r"(?<= )(\d+):(\d+)", lambda id_: f"{id_[1]}:{int(id_[2]) * 99_991 % 10**8}", lines.read())
+        Path(scratch, "data").write_text(spread, encoding="ascii")
+        sizes = "hyper_parameters.sparse_feature_number=100000000", "hyper_parameters.sparse_feature_dim=4"
+        places = f"runner.train_data_dir={scratch}/data", f"runner.test_data_dir={scratch}/data"
+        command = "-m", "oarlock", "train", "-m", job_file("deepfm"), "-o", *sizes, *places, "--json"
+        with psutil.Popen([sys.executable, *command, "--workers=2", "--servers=2"], cwd=scratch, stdout=PIPE) as run:
+            while run.poll() is None:
+                with suppress(psutil.Error):
+                    memory = run.memory_info()
+                    peaks |= Counter({"driver, without mapped files": memory.rss - memory.shared})
+                    for child in run.children(recursive=True):
+                        if kind := re.match(r"ray::(Worker|Server)", child.name()):
+                            peaks |= Counter({kind[1].lower(): child.memory_info().rss})
+                time.sleep(0.1)
+            report = json.loads(run.stdout.read())
+    print(f"{report['rows']:,} rows; most memory of a", ", ".join(f"{k} {x / 1e6:,.0f} MB" for k, x in peaks.items()))
 
 
 def role(name, *arguments):
@@ -139,7 +256,7 @@ def role(name, *arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in PARTS}
+    parts = {part.__name__: part for part in (speed, phases, accuracy, kills, table)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")

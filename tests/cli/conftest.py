@@ -17,7 +17,7 @@ class Command:
         with pytest.raises(SystemExit) as stop:
             main(list(map(str, arguments)))
         output = self._capsys.readouterr()
-        assert stop.value.code == status, output.err
+        assert stop.value.code == status, output.err + output.out
         return output
 
     def json(self, *arguments):

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import ipaddress
-import math
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
-from functools import reduce
 from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import psutil
@@ -24,13 +20,8 @@ import torch.distributed as dist
 from ray.experimental import internal_kv
 
 from oarlock.cluster.actor import Halted
+from oarlock.cluster.packing import pack, room_needed, views, with_lengths
 from oarlock.graph import Array
-
-MOST_SHARING = 8
-"""With more workers, reading everyone's gradients takes longer than an all-reduce."""
-_ALIGNMENT = 64
-
-Shapes: TypeAlias = list[tuple[int, ...]]
 
 
 class _RayStore(dist.Store):  # type: ignore[misc]
@@ -60,7 +51,7 @@ class Group:
     """One all-reduce for everything dense, and one all-gather for the rows of tables."""
 
     def __init__(self, meeting: str, rank: int, size: int, on_gpu: bool, patience: float) -> None:
-        self._meeting, self._rank, self._size = meeting, rank, size
+        self._rank, self._size = rank, size
         self._device = "cuda" if on_gpu else "cpu"
         self._store = _RayStore(meeting, patience)
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -85,65 +76,18 @@ class Group:
         *sums, lengths = _unpacked(tensor.cpu().numpy(), [*summed, lengths])
         if not lengths.any():
             return [*sums, *joined]
-        shapes = [_with_lengths(joined, each[:-1]) for each in lengths.astype(int).tolist()]
-        own = np.empty(max(_edges(joined, each)[-1] for each in shapes), np.uint8)
-        _write(own, joined)
+        shapes = [with_lengths(joined, each[:-1]) for each in lengths.astype(int).tolist()]
+        own = np.empty(max(room_needed(joined, each) for each in shapes), np.uint8)
+        pack(own, joined)
         everyone = zip(self._gathered(own), shapes, strict=True)
-        return [*sums, *map(np.concatenate, zip(*(_views(room, joined, each) for room, each in everyone), strict=True))]
+        return [*sums, *map(np.concatenate, zip(*(views(room, joined, each) for room, each in everyone), strict=True))]
 
     def _gathered(self, own: Array) -> Array:
         tensor = torch.from_numpy(own).to(self._device)
+        everyone = tensor.new_empty(self._size, len(own))
         with _among_peers():
-            dist.all_gather_into_tensor(everyone := tensor.new_empty(self._size * len(own)), tensor)
-        return everyone.cpu().numpy().reshape(self._size, -1)
-
-
-class SharingGroup(Group):
-    """For a few workers on one machine: each reads the others' gradients from shared memory, and only sizes are sent.
-
-    A worker writes to two areas by turns, since another may still be reading its last step.
-    """
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._areas: list[Array] = [np.empty((2, 0), np.uint8)] * self._size
-        self._turn = 0
-        self._file: Path | None = None
-
-    def close(self) -> None:
-        super().close()
-        if self._file:
-            _remove(self._file)
-
-    def exchange(self, summed: Sequence[Array], joined: Sequence[Array]) -> list[Array]:
-        arrays, self._turn = [*summed, *joined], 1 - self._turn
-        needed, older = _edges(arrays, [x.shape for x in arrays])[-1], self._file
-        if needed > self._areas[self._rank].shape[1]:
-            self._file = self._path(self._rank, 2 * needed)
-            self._file.touch(0o600, exist_ok=False)
-            self._areas[self._rank] = np.asarray(np.memmap(self._file, np.uint8, "r+", shape=(2, 2 * needed)))
-        _write(self._areas[self._rank][self._turn], arrays)
-        headers = self._gathered(np.array([self._areas[self._rank].shape[1], *map(len, joined)])).tolist()
-        if older:  # Everyone has opened it by now.
-            _remove(older)
-            self._file = None if self._file is older else self._file
-        parts = []
-        for rank, (width, *lengths) in enumerate(headers):
-            if width != self._areas[rank].shape[1]:
-                with _among_peers():
-                    self._areas[rank] = np.asarray(np.memmap(self._path(rank, width), np.uint8, "r", shape=(2, width)))
-            shapes = [*(x.shape for x in summed), *_with_lengths(joined, lengths)]
-            parts.append(_views(self._areas[rank][self._turn], arrays, shapes))
-        columns = list(zip(*parts, strict=True))
-        return [*(reduce(np.add, each) for each in columns[: len(summed)]), *map(np.concatenate, columns[len(summed) :])]
-
-    def _path(self, rank: int, width: int) -> Path:
-        return Path(tempfile.gettempdir(), f"oarlock-{self._meeting}-{rank}-{width}")
-
-
-def _remove(file: Path) -> None:
-    with suppress(OSError):  # Windows keeps a file that is mapped.
-        file.unlink()
+            dist.all_gather(list(everyone), tensor)
+        return np.asarray(everyone.cpu())
 
 
 def _unpacked(packed: Array, like: Sequence[Array]) -> list[Array]:
@@ -151,31 +95,11 @@ def _unpacked(packed: Array, like: Sequence[Array]) -> list[Array]:
     return [packed[start:stop].reshape(array.shape) for (start, stop), array in zip(edges, like, strict=True)]
 
 
-def _with_lengths(arrays: Sequence[Array], lengths: Sequence[int]) -> Shapes:
-    return [(length, *array.shape[1:]) for length, array in zip(lengths, arrays, strict=True)]
-
-
-def _edges(like: Sequence[Array], shapes: Shapes) -> list[int]:
-    """Where arrays of those types and these shapes start among bytes, and then their end."""
-    sizes = (array.itemsize * math.prod(shape) for array, shape in zip(like, shapes, strict=True))
-    return list(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))
-
-
-def _views(room: Array, like: Sequence[Array], shapes: Shapes) -> list[Array]:
-    places = zip(like, shapes, _edges(like, shapes), strict=False)
-    return [np.ndarray(shape, array.dtype, room, start) for array, shape, start in places]
-
-
-def _write(room: Array, arrays: Sequence[Array]) -> None:
-    for view, array in zip(_views(room, arrays, [x.shape for x in arrays]), arrays, strict=True):
-        view[...] = array
-
-
 @contextmanager
 def _among_peers() -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, TimeoutError, FileNotFoundError) as error:
+    except (RuntimeError, TimeoutError) as error:
         raise Halted(f"lost touch with a worker: {error}") from None
 
 

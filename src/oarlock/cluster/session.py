@@ -8,6 +8,7 @@ import secrets
 import signal
 import site
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import psutil
 
 from oarlock.errors import ClusterError
 from oarlock.extras import install_command
@@ -85,7 +88,9 @@ def _start(cores: int, gpus: Sequence[int], stack: ExitStack) -> Environment:
     stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
     reset_auth_token_state()
+    reaping = stack.enter_context(ExitStack())
     stack.callback(ray.shutdown)
+    earlier = psutil.Process().children()
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(map(_visible_gpu, gpus))} if gpus else {}
     with environment(quiet_home(folder) | visible) as usual:
         ray.init(
@@ -98,7 +103,14 @@ def _start(cores: int, gpus: Sequence[int], stack: ExitStack) -> Environment:
             log_to_driver=False,
             _temp_dir=str(folder),
         )
+    reaping.enter_context(_reaper(folder, [each for each in psutil.Process().children() if each not in earlier]))
     return {name: usual[name] for name in _HOMES}
+
+
+def _reaper(folder: Path, started: Sequence[psutil.Process]) -> subprocess.Popen[bytes]:
+    numbers = [str(each.pid) for process in started for each in (process, *process.children(recursive=True))]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), str(folder), *numbers]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def _join(address: str, stack: ExitStack) -> Environment:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import shlex
@@ -45,6 +46,8 @@ class Jobs:
             raise ClusterError(f"the job API's address is like http://127.0.0.1:8265, not {address!r}")
         from ray.job_submission import JobSubmissionClient
 
+        for module in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+            logging.getLogger(module).setLevel(logging.WARNING)
         # Ray would prefer either of its variables to the address that it is given.
         with self._asking(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
             self._client: Any = JobSubmissionClient(self.address)
@@ -135,7 +138,8 @@ class Jobs:
             ) from None
         except (RuntimeError, ValueError) as error:  # The server may send a whole traceback.
             lines = [line for line in str(error).splitlines() if line.strip(" .")]
-            raise ClusterError(f"{self.address}: {lines[-1] if lines else repr(error)}") from None
+            cause = re.sub(r"^\w+Error: ", "", lines[-1]) if lines else repr(error)
+            raise ClusterError(f"{self.address}: {cause}") from None
 
 
 def _checked(name: str) -> str:

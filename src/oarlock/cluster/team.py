@@ -99,10 +99,9 @@ class Team:
                 calls.append(server.load.remote(self._plan.training, *part, *progress))
             _answers(calls)
             self._send_tables(name for name, table in tables.items() if table.initializer is None)
-            machines = {identity.machine for identity in _answers([each.identify.remote() for each in crew.workers])}
-            meeting, size = uuid.uuid4().hex, len(crew.workers)
-            joining = [(meeting, rank, size, len(machines) == 1, crew.servers, done) for rank in range(size)]
-            _answers([self._call(worker, "join", *each) for worker, each in zip(crew.workers, joining, strict=True)])
+            meeting, everyone = uuid.uuid4().hex, ray.put(_answers([each.identify.remote() for each in crew.workers]))
+            joining = enumerate(crew.workers)
+            _answers([self._call(each, "join", meeting, rank, everyone, crew.servers, done) for rank, each in joining])
             self._started = True
         finally:
             self.compile_seconds += time.perf_counter() - started

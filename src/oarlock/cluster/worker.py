@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import ray
 
-from oarlock.cluster.actor import Actor, Halted, cause_of
+from oarlock.cluster.actor import Actor, Halted, Identity, cause_of
 from oarlock.cluster.client import Client, Pull
 from oarlock.cluster.plan import Plan
 from oarlock.cluster.shares import Share
+from oarlock.cluster.sharing import MOST_SHARING, SharingGroup
 from oarlock.graph import Array
 from oarlock.graph.sizes import resolve_shape
 from oarlock.passes.cut import FIRST_ROW, SHARE
@@ -66,7 +67,7 @@ class Steps:
         self._exchanged = {*plan.step.summed, *plan.step.listed}
         self._summed = [name for name in plan.step.summed if name in plan.step.update.inputs]
         self._joined = [name for name in plan.step.listed if name in plan.step.update.inputs]
-        self._group: Group | None = None
+        self._group: Group | SharingGroup | None = None
         self._client: Client | None = None
         self._ready = False
         self._done: int | None = None
@@ -76,15 +77,17 @@ class Steps:
         self.plan, self._done = plan, None
         self._scope.update(state)
 
-    def join(self, meeting: str, rank: int, size: int, one_machine: bool, servers: Sequence[Any], done: int) -> None:
-        self._client = Client(self.plan, servers, rank) if servers else None
-        if self.plan.in_lockstep and size > 1:
-            from oarlock.cluster.group import MOST_SHARING, Group, SharingGroup  # PyTorch is slow to import.
+    def join(self, meeting: str, rank: int, everyone: Sequence[Identity], servers: Sequence[Any], done: int) -> None:
+        plan, settings = self.plan, self.plan.settings
+        self._client = Client(plan, servers, rank) if servers else None
+        if plan.in_lockstep and len(everyone) > 1:
+            together = len({each.machine for each in everyone}) == 1 and len(everyone) <= MOST_SHARING
+            if together and settings.shared_memory and not plan.engine.on_gpu:
+                self._group = SharingGroup(meeting, rank, [each.process for each in everyone], settings.patience)
+            else:
+                from oarlock.cluster.group import Group  # PyTorch is slow to import, and large.
 
-            on_gpu = self.plan.engine.on_gpu
-            sharing = self.plan.settings.shared_memory and one_machine and size <= MOST_SHARING and not on_gpu
-            kind = SharingGroup if sharing else Group
-            self._group = kind(meeting, rank, size, on_gpu, self.plan.settings.patience)
+                self._group = Group(meeting, rank, len(everyone), plan.engine.on_gpu, settings.patience)
         self._ready, self._done = True, done
 
     def leave(self) -> None:

@@ -66,10 +66,11 @@ class RemoteCheckpointStore(CheckpointStore):
             for name in self._names():
                 if self._storage.exists(f"{self._root}/{name}/{folders.MANIFEST}"):
                     self._current = name
-                    for earlier in self._folder.iterdir():
-                        shutil.rmtree(earlier)
                     self._storage.get(f"{self._root}/{name}", str(self._folder / name), recursive=True)
-                    yield self._folder / name
+                    try:
+                        yield self._folder / name
+                    finally:
+                        shutil.rmtree(self._folder / name, ignore_errors=True)
 
     def set_earlier_run_aside(self) -> None:
         with self._reaching():

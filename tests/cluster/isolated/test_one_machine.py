@@ -128,6 +128,15 @@ class TestThreeWorkers(Synchronous):
         assert trainer.scope["uses"].round(4).tolist() == [1] * 24 + [0] * 6 + [1] * 30
         assert any(notice.text.startswith("Skipping batch 5: the id 99") for notice in notices)
 
+    def test_ctrl_c_saves_a_checkpoint_to_go_on_from(self, tmp_path):
+        trainer, resumed, data = tally_trainer(600), tally_trainer(600), tally_batches(600, 6)
+        trainer.on(StepEnded, lambda event: event.step == 2 and signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            trainer.fit(data, checkpoints=Checkpoints(tmp_path))
+        left = resumed.fit(data, checkpoints=Checkpoints(tmp_path, resume=True)).rows
+        assert 0 < left == 600 - round(float(trainer.scope["all_uses"]))
+        assert_each_row_once(resumed, 600)
+
     def test_divergence_is_never_skipped(self):
         data = tally_batches(60, 6)
         data[2]["sizes"][0] = np.nan
@@ -177,7 +186,7 @@ class TestShardedTables(Synchronous):
 
 
 class TestEverythingOnServers(Synchronous):
-    settings = {"workers": 2, "servers": 2, "dense_on_servers": True}  # noqa: RUF012
+    settings = {"workers": 2, "servers": 2, "dense_on_servers": True, "shared_memory": False}  # noqa: RUF012
 
 
 @pytest.mark.usefixtures("cluster")

@@ -1,0 +1,117 @@
+"""The exchange between a few workers on one machine: each reads the others' gradients from shared memory.
+
+Gloo's threads would have to wait for a core that a worker is using, which can take longer than a small model's step.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from oarlock.cluster.actor import Halted
+from oarlock.cluster.packing import pack, room_needed, views, with_lengths
+from oarlock.graph import Array
+
+MOST_SHARING = 8
+"""With more workers, reading everyone's gradients takes longer than an all-reduce."""
+_EAGER_SECONDS = 0.02
+_ROUND, _LEFT, _WIDTHS = 0, 1, 2
+_BOARD_WORDS = 16  # For each worker, so that no two write to one cache line.
+
+
+class SharingGroup:
+    """A worker writes to the two halves of its area by turns, since another may still be reading its last step."""
+
+    def __init__(self, meeting: str, rank: int, processes: Sequence[int], patience: float) -> None:
+        self._meeting, self._rank, self._processes, self._patience = meeting, rank, processes, patience
+        self._areas: list[Array] = [np.empty((2, 0), np.uint8)] * len(processes)
+        self._sums: list[Array] = []
+        self._round = 0
+        self._lock = threading.Lock()
+        self._unopened: list[Path] = []
+        """Files that not everyone is known to have opened. Any other needs no name."""
+        self._board = self._created("board", (len(processes), _BOARD_WORDS), np.int64)
+
+    def close(self) -> None:
+        self._board[self._rank, _LEFT] = 1
+        self._remove(len(self._unopened))
+
+    def exchange(self, summed: Sequence[Array], joined: Sequence[Array]) -> list[Array]:
+        """As `Group.exchange`. The next call reuses the arrays of the sums."""
+        self._round += 1
+        half, rank, older = self._round % 2, self._rank, len(self._unopened) * (self._round > 1)
+        arrays = [np.array(list(map(len, joined)), np.int64), *summed, *joined]
+        if (needed := room_needed(arrays)) > self._areas[rank].shape[1]:
+            self._areas[rank] = self._created(f"{rank}-{2 * needed}", (2, 2 * needed), np.uint8)
+        pack(self._areas[rank][half], arrays)
+        self._board[rank, _WIDTHS + half] = self._areas[rank].shape[1]
+        self._meet()
+        self._remove(older)
+        parts = []
+        for other, width in enumerate(self._board[:, _WIDTHS + half].tolist()):
+            if width != self._areas[other].shape[1]:
+                try:
+                    area = np.memmap(self._path(f"{other}-{width}"), np.uint8, "r", shape=(2, width))
+                except FileNotFoundError:
+                    raise Halted("a worker has left") from None
+                self._areas[other] = np.asarray(area)
+            room = self._areas[other][half]
+            lengths = np.ndarray(len(joined), np.int64, room).tolist()
+            shapes = [*(x.shape for x in arrays[: 1 + len(summed)]), *with_lengths(joined, lengths)]
+            parts.append(views(room, arrays, shapes)[1:])
+        columns = list(zip(*parts, strict=True))
+        self._sums = self._sums or [np.empty_like(array) for array in summed]
+        for total, (first, *others) in zip(self._sums, columns, strict=False):
+            for addend in others:
+                first = np.add(first, addend, out=total)
+        return [*self._sums, *map(np.concatenate, columns[len(summed) :])]
+
+    def _meet(self) -> None:
+        self._fence()
+        rounds, started = self._board[:, _ROUND], time.monotonic()
+        rounds[self._rank] = self._round
+        while rounds.min() < self._round:
+            if (waited := time.monotonic() - started) < _EAGER_SECONDS:
+                time.sleep(0)
+                continue
+            time.sleep(0.001)
+            gone = [rank for rank in np.flatnonzero(rounds < self._round).tolist() if self._is_gone(rank)]
+            if waited > self._patience or (rounds[gone] < self._round).any():
+                raise Halted("lost touch with a worker")
+        self._fence()
+
+    def _fence(self) -> None:
+        """A release and then an acquire keep memory accesses in order, which ARM does not do by itself."""
+        for _ in range(2):
+            with self._lock:
+                pass
+
+    def _is_gone(self, rank: int) -> bool:
+        try:
+            return bool(self._board[rank, _LEFT]) or psutil.Process(self._processes[rank]).status() == "zombie"
+        except psutil.NoSuchProcess:
+            return True
+
+    def _path(self, name: str) -> Path:
+        return Path(tempfile.gettempdir(), f"oarlock-{self._meeting}-{name}")
+
+    def _created(self, name: str, shape: tuple[int, int], dtype: type) -> Array:
+        (path := self._path(name)).touch(0o600)
+        self._unopened.append(path)
+        with path.open("r+b") as file:
+            if not path.stat().st_size:
+                file.truncate(shape[0] * shape[1] * np.dtype(dtype).itemsize)
+            return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+    def _remove(self, count: int) -> None:
+        for path in self._unopened[:count]:
+            with suppress(OSError):  # Another worker was first, or Windows keeps a file that is mapped.
+                path.unlink()
+        del self._unopened[:count]

@@ -30,10 +30,10 @@ from oarlock import nn, optim
 from oarlock.features import Fields, IdField, Layout
 from oarlock.features.fitting import fit
 from oarlock.features.shuffling import PieceBatches
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import Reading, TableJob
 from oarlock.jobs.tables.recipe import Recipe, make_trainer
 from oarlock.jobs.tables.tasks import build_task
+from oarlock.runtime import Engine
 
 CRITEO = SHARED / "data" / "criteo"
 COLUMNS = [f"c{place}" for place in range(40)]

@@ -8,8 +8,8 @@ import pytest
 
 import oarlock as ok
 from oarlock.data import SlotReader
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
+from oarlock.runtime import Engine
 from oarlock.train import saved_model
 from tests.jobs.small_job import SCHEMA, TEXT, XDEEPFM_KEYS, write_job
 from tests.train.toy import Toy, rows

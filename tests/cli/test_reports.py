@@ -14,13 +14,13 @@ from tensorboard.util.tensor_util import make_ndarray
 import oarlock as ok
 from oarlock.features import Category, History, Label
 from oarlock.features.declared import Cross
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.reports import page
 from oarlock.jobs.reports.comparison import compare
 from oarlock.jobs.reports.details import evaluate_in_detail
 from oarlock.jobs.reports.importance import importance
 from oarlock.jobs.reports.sample import Sample
 from oarlock.jobs.tables import TableJob, evaluate_table, train_table
+from oarlock.runtime import Engine
 from tests.features.rows import visits
 
 REFERENCE = "--backend", "reference"

@@ -13,8 +13,8 @@ from oarlock.errors import ExportError
 from oarlock.features import Number
 from oarlock.interop.replay import replay, take_samples
 from oarlock.jobs import export as job
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob, train_table
+from oarlock.runtime import Engine
 from oarlock.train import SavedModel
 from tests.features.rows import visits
 

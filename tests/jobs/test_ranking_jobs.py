@@ -9,9 +9,9 @@ from torch.nn import functional
 
 import oarlock as ok
 from oarlock.errors import DataError, JobError, ModelFileError
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.running import evaluate_job, train_job
+from oarlock.runtime import Engine
 from tests.models.torch_zoo import affine, dcn_v2, mlp, numbered, pairs, relu_layers, second_order
 from tests.nn.oracle import assert_matches_torch
 

@@ -11,9 +11,9 @@ import oarlock as ok
 from oarlock.errors import JobError
 from oarlock.graph import ops
 from oarlock.graph.ops.markers import in_mode
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.running import evaluate_job, train_job
+from oarlock.runtime import Engine
 from oarlock.train.measures import Measures
 from tests.models import torch_beyond_ranking as peers
 from tests.models.test_beyond_ranking import without_idle_biases

@@ -14,9 +14,9 @@ import oarlock as ok
 from oarlock import nn
 from oarlock.errors import DataError, JobError
 from oarlock.features import Category
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob, train_table
 from oarlock.jobs.tables.estimators import TableClassifier, TableRegressor
+from oarlock.runtime import Engine
 from oarlock.train.checkpoints import CheckpointStore
 from tests.features.rows import visits
 

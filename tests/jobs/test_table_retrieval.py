@@ -8,8 +8,8 @@ import pytest
 import oarlock as ok
 from oarlock.errors import JobError
 from oarlock.features import Category, History
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob, evaluate_table, predict_table, train_table
+from oarlock.runtime import Engine
 
 FEATURES = [History("seen", of="item")]
 

@@ -11,9 +11,9 @@ import numpy as np
 import oarlock as ok
 from oarlock.features import Category, Label, Multi, Number
 from oarlock.graph import Program
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob
 from oarlock.jobs.tables.tasks import build_task
+from oarlock.runtime import Engine
 from oarlock.serve import Server
 from oarlock.train import SavedModel
 from tests.features.rows import fitted, visits

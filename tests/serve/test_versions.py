@@ -7,9 +7,9 @@ import pytest
 
 import oarlock as ok
 from oarlock.errors import ModelFileError
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob, train_table
 from oarlock.jobs.updating import update
+from oarlock.runtime import Engine
 from oarlock.serve.versions import Versions
 from oarlock.train import folders
 from tests.serve.serving import ROW, clicks, predicted, scores, served, until

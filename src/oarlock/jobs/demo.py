@@ -8,10 +8,9 @@ from pathlib import Path
 
 from oarlock.data import SlotReader, SlotSchema
 from oarlock.data.synthetic import write_clicks
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec.ranking import xdeepfm_task
 from oarlock.optim import Adam
-from oarlock.runtime import Scope
+from oarlock.runtime import Engine, Scope
 from oarlock.train import Report
 from oarlock.train.display import say
 

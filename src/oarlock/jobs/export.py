@@ -16,8 +16,8 @@ from oarlock.data.locks import claimed
 from oarlock.errors import ExportError
 from oarlock.graph import Array, Program, ops
 from oarlock.graph.node import rewrite
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.shrinking import Shrunk, with_smaller_tables
+from oarlock.runtime import Engine
 from oarlock.train import SavedModel, folders
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from oarlock.data.locks import claimed
 from oarlock.errors import JobError, ModelFileError
 from oarlock.graph import Program, Value, ops
 from oarlock.interop import load_mxnet_weights
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
 from oarlock.metrics import Accuracy
+from oarlock.runtime import Engine
 from oarlock.train import EpochEnded, Report, Trainer, folders, saved_model
 from oarlock.train.about import About, Training
 from oarlock.train.display import say

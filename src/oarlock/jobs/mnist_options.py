@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.errors import JobError
-from oarlock.jobs.engine import Engine
+from oarlock.runtime import Engine
 
 NETWORKS = ("mlp", "lenet", "lenet-stn")
 _ONE_MACHINE_STORES = ("local", "device", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")

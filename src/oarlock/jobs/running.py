@@ -13,12 +13,11 @@ from oarlock.data.locks import claimed
 from oarlock.errors import DataError, ModelFileError
 from oarlock.graph import Program
 from oarlock.jobs.continuation import Continuation, local_marks, updatable_writers
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.reports.page import Summary, write_report
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import Engine, Executor, Scope
 from oarlock.train import Checkpoints, EpochEnded, Report, folders, saved_model
 from oarlock.train.about import About, Training, source_name
 from oarlock.train.batches import Batches

@@ -14,8 +14,8 @@ from oarlock.graph import Array
 from oarlock.graph.sizes import resolve
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.clicks import evaluate_clicks
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.score_files import Columns, check_format, write_scores
+from oarlock.runtime import Engine
 from oarlock.train import Report, SavedModel, load
 from oarlock.train.batches import Batches, Feed, origin
 from oarlock.train.display import shown_events

@@ -6,8 +6,8 @@ import pytest
 import oarlock as ok
 from oarlock import models, nn
 from oarlock.features import Category, History, Multi, Number, Time
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob, train_table
+from oarlock.runtime import Engine
 from tests.features.rows import visits
 from tests.interop.c.programs import ARM, EVERYTHING, Driver, build, call, model_of
 from tests.models import test_beyond_ranking, test_zoo

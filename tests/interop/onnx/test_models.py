@@ -15,9 +15,9 @@ from oarlock import models, nn
 from oarlock.cli import main
 from oarlock.errors import ExportError
 from oarlock.features import Fields, History
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables import TableJob, train_table
 from oarlock.models import RETRIEVERS, ZOO
+from oarlock.runtime import Engine
 from oarlock.train import SavedModel
 from tests.features.rows import visits
 from tests.jobs.test_table_retrieval import events

@@ -10,10 +10,9 @@ from typing import Literal
 from oarlock import optim
 from oarlock.data import SlotSchema
 from oarlock.graph import Array, Initializer, Value, Variable
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.settings import Settings
 from oarlock.metrics import Metric
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import Engine, Executor, Scope
 from oarlock.train import Report, Trainer
 from oarlock.train.batches import Batches
 from oarlock.train.display import shown_events

@@ -12,11 +12,11 @@ from oarlock.features.leaks import LEAKING, lone_strengths
 from oarlock.features.preparation import Prepared
 from oarlock.features.shuffling import PieceBatches
 from oarlock.features.streaming import TableBatches
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables.describing import announcer, describe_census, describe_features
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.recipe import Recipe, make_trainer
 from oarlock.jobs.tables.tasks import build_task, model_function
+from oarlock.runtime import Engine
 from oarlock.train.display import shown_events
 from oarlock.train.process import memory_bytes
 

@@ -13,10 +13,9 @@ from oarlock.extras import install_command
 from oarlock.features import Label
 from oarlock.features.declared import Feature, Task
 from oarlock.graph import Array, Value, from_json, to_json
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.training import train_table
-from oarlock.runtime import Executor, Scope
+from oarlock.runtime import Engine, Executor, Scope
 from oarlock.train import SavedModel
 
 try:

@@ -12,10 +12,9 @@ from oarlock.features.declared import Category
 from oarlock.features.encoder import Encoder
 from oarlock.features.pretrained import load_vectors
 from oarlock.graph import parameters
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.tasks import Task
-from oarlock.runtime import Scope
+from oarlock.runtime import Engine, Scope
 from oarlock.train import Trainer
 
 _DENSE_BELOW = 1 << 19

@@ -18,7 +18,6 @@ from oarlock.features.preparation import Prepared
 from oarlock.features.shuffling import PieceBatches
 from oarlock.graph import Program
 from oarlock.jobs.continuation import Continuation, updatable_writers
-from oarlock.jobs.engine import Engine
 from oarlock.jobs.reports.page import Summary, write_report
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
@@ -29,7 +28,7 @@ from oarlock.jobs.tables.recipe import Recipe, make_trainer, start_from_vectors
 from oarlock.jobs.tables.scoring import Scored, evaluate_table
 from oarlock.jobs.tables.tasks import Task, build_task, model_function
 from oarlock.metrics import AUC
-from oarlock.runtime import Executor
+from oarlock.runtime import Engine, Executor
 from oarlock.train import Checkpoints, EarlyStopping, EpochEnded, Report, SavedModel, Trainer, folders
 from oarlock.train.about import About, Training, source_name
 from oarlock.train.checkpoints import remove_checkpoints

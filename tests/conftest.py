@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.needs import require
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -12,9 +14,7 @@ settings.load_profile("seeded")
 def shared():
     """The folder of reference data that lies beside the checkout."""
     folder = Path(os.environ.get("OARLOCK_SHARED") or Path(__file__).resolve().parents[2] / "shared")
-    if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("needs the reference data in ../shared")
+    require(folder.is_dir(), "the reference data in ../shared")
     return folder
 
 

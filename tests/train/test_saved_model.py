@@ -106,7 +106,7 @@ def test_a_kill_at_any_moment_of_a_save_leaves_a_whole_model(model, tmp_path_fac
     old = scores(model)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", with_snapshot(os.fsync))
-        patch.setattr(Path, "rename", with_snapshot(Path.rename))
+        patch.setattr(Path, "replace", with_snapshot(Path.replace))
         Toy().trainer(seed=1).save(model)
     new = scores(model)
     assert any(not snapshot.exists() for snapshot in snapshots)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -10,6 +9,7 @@ from urllib.parse import unquote
 import platformdirs
 
 from oarlock.data.files import checksum
+from oarlock.data.renaming import folder_beside, move
 from oarlock.errors import DataError
 
 MAX_DOWNLOAD_BYTES = 1 << 30
@@ -40,12 +40,12 @@ def cached(download: Download, dataset: str) -> Path:
             return path
         path.parent.mkdir(parents=True, exist_ok=True)
         print(f"Downloading {download.url} to {path.parent}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=path.parent) as aside:
-            partial = Path(aside) / download.name
+        with folder_beside(path) as aside:
+            partial = aside / download.name
             _transfer(download.url, partial)
             if (found := checksum(partial, "md5")) != download.md5:
                 raise OSError(f"its MD5 sum is {found}, and should be {download.md5}")
-            partial.replace(path)
+            move(partial, path)
     except (OSError, HTTPException) as error:
         raise DataError(
             f"{download.url}: cannot be downloaded: {error}; try again, or get it another way and put it in "

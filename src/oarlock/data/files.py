@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock.data.locks import claimed
+from oarlock.data.renaming import move
 from oarlock.errors import DataError
 
 _SAMPLE_BYTES = 16 << 10
@@ -94,7 +95,7 @@ def written_aside(path: Path) -> Iterator[Path]:
         try:
             yield aside
             flush_to_disk(aside)
-            aside.replace(path)
+            move(aside, path)
         except OSError as error:
             raise DataError(f"{path}: cannot be written: {error.strerror or error}") from error
         finally:

@@ -5,7 +5,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain, islice
@@ -19,6 +18,7 @@ from oarlock.data.columns import by_name, from_arrow, rows_of
 from oarlock.data.files import checksum
 from oarlock.data.locks import claimed
 from oarlock.data.reader import Reader, Source
+from oarlock.data.renaming import folder_beside, move
 from oarlock.data.streams import reading
 from oarlock.errors import DataError
 
@@ -33,14 +33,14 @@ def write_shards(source: Source, prefix: str | os.PathLike[str], samples_per_sha
     try:
         with (
             claimed(listing, DataError),
-            tempfile.TemporaryDirectory(prefix=".shards-", dir=prefix.parent) as folder,
+            folder_beside(prefix) as aside,
             closing(iter(Reader(source))) as samples,
         ):
             if listing.exists():
                 raise DataError(
                     f"{prefix}: shards with this prefix exist; remove them and {listing.name}, or choose another"
                 )
-            aside, checksums, schema = Path(folder), list[str](), None
+            checksums, schema = list[str](), None
             for first in samples:
                 if len(checksums) == MAX_SHARDS:
                     raise DataError(f"{prefix}: there would be over {MAX_SHARDS:,} shards; raise samples_per_shard")
@@ -51,10 +51,10 @@ def write_shards(source: Source, prefix: str | os.PathLike[str], samples_per_sha
                 raise DataError(f"{prefix}: there are no samples to write")
             paths = _paths(prefix, len(checksums))
             for number, path in enumerate(paths):
-                (aside / str(number)).replace(path)
+                move(aside / str(number), path)
             lines = [f"{digest}  {path.name}\n" for digest, path in zip(checksums, paths, strict=True)]
             (aside / listing.name).write_text("".join(lines), encoding="utf-8", newline="\n")
-            (aside / listing.name).replace(listing)
+            move(aside / listing.name, listing)
     except OSError as error:
         raise DataError(f"{prefix}: the shards cannot be written: {error}") from error
     return paths

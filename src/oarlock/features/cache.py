@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 from oarlock.caching import cache_folder
 from oarlock.data import locks
+from oarlock.data.renaming import move
 from oarlock.errors import DataError, OarlockError
 
 _CHECKSUMS = "checksums.json"
@@ -78,7 +79,7 @@ def _published(aside: Path, folder: Path) -> Path:
     with suppress(OSError, OarlockError), _turn(folder.parent):
         if not _verified(folder):  # Another run may have been quicker.
             shutil.rmtree(folder, ignore_errors=True)
-            return aside.rename(folder)
+            return move(aside, folder)
     return aside
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -155,7 +156,7 @@ class Encoder:
     def write_vocabularies(self, path: Path) -> None:
         """One record batch of keys for each, in the order of the JSON."""
         schema = pa.schema({"key": pa.large_string()})
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        with pa.OSFile(os.fsencode(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
             for vocabulary in self.vocabularies.values():
                 writer.write_batch(pa.record_batch([vocabulary.keys], schema=schema))
 

@@ -7,6 +7,7 @@ label, every window is a fair sample.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ _SPANS = 16  # A window is turned into feeds in so many parts.
 class PieceWriter:
     def __init__(self, path: Path, schema: pa.Schema, piece_rows: int, shuffle: bool) -> None:
         self.rows = 0
-        self._file = pa.OSFile(str(path), "wb")
+        self._file = pa.OSFile(os.fsencode(path), "wb")
         self._writer = pa.ipc.new_file(self._file, schema)
         self._piece_rows = piece_rows
         self._random = np.random.default_rng(0) if shuffle else None
@@ -74,7 +75,7 @@ class PieceBatches:
         self.epoch = 0
         # Open from now on, so that another run's clearing of the cache cannot take it away. It is not mapped, since
         # the pages of a mapped file count as the process's memory.
-        self._file = pa.OSFile(str(pieces.path))
+        self._file = pa.OSFile(os.fsencode(pieces.path))
         self._reader = pa.ipc.open_file(self._file, options=pa.ipc.IpcReadOptions(use_threads=False))
 
     def __iter__(self) -> Generator[Batch]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import tempfile
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from oarlock.data.files import checksum, flush_to_disk
 from oarlock.data.locks import claimed
+from oarlock.data.renaming import folder_beside, move
 from oarlock.errors import ExportError
 from oarlock.graph import Array, Program, ops
 from oarlock.graph.node import rewrite
@@ -82,12 +82,12 @@ def export(
         model, shrunk = with_smaller_tables(model, tables, data, **reading) if tables else (model, None)
         samples = take_samples(model, data, state, **reading)
         writer = cast(Format, module.CLibrary(prefix or "model", samples, tolerance) if format == "c" else module)
-        with claimed(out, ExportError), tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as aside:
-            (new := Path(aside, "new")).mkdir()
+        with claimed(out, ExportError), folder_beside(out) as aside:
+            (new := aside / "new").mkdir()
             writer.write(model, new / out.name, target)
             with writer.scorer(new / out.name, target) as scorer:
                 outcome = replay(samples, scorer, tolerance) if scorer else None
-            return Exported(_publish(new / out.name, out, Path(aside, "replaced")), outcome, shrunk)
+            return Exported(_publish(new / out.name, out, aside / "replaced"), outcome, shrunk)
     except OSError as error:
         raise ExportError(f"{out}: cannot be written: {error.strerror or error}") from error
 
@@ -139,10 +139,10 @@ def _publish(made: Path, out: Path, replaced: Path) -> list[Path]:
     _check_destination(out)
     companions = sorted(each for each in made.parent.iterdir() if each != made)
     if out.is_dir() or (companions and out.exists()):
-        out.rename(replaced)
+        move(out, replaced)
     try:
-        return [each.replace(out.with_name(each.name)) for each in (*companions, made)][::-1]
+        return [move(each, out.with_name(each.name)) for each in (*companions, made)][::-1]
     except OSError:
         if replaced.exists():
-            replaced.rename(out)
+            move(replaced, out)
         raise

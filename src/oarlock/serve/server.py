@@ -30,6 +30,8 @@ from oarlock.serve.routes import routes
 from oarlock.serve.versions import Versions
 from oarlock.train.display import say
 
+_LOOP = "winloop:new_event_loop" if sys.platform == "win32" else "auto"
+"""On Windows, asyncio's own loop stops listening for good when a caller hangs up while it is being accepted."""
 _HEAD_BYTES = 64 << 10
 _BACKLOG = 2048
 _IDLE_SECONDS = 75
@@ -68,6 +70,7 @@ class Server:
         others = routes(Monitor(traffic, self._batcher, versions), limits, access.needs_token)
         config = uvicorn.Config(
             Front(access, self._batcher, limits, traffic, others),
+            loop=_LOOP,
             http=_Protocol,
             ws="none",
             lifespan="off",

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path, PurePath
 
+from oarlock.data.renaming import move
 from oarlock.train import folders
 from oarlock.train.display import say
 from oarlock.train.report import json_metrics
@@ -56,7 +57,7 @@ class About:
         partial = folder / f".{folders.ABOUT}.partial"
         try:
             self.write(partial)
-            partial.replace(folder / folders.ABOUT)
+            move(partial, folder / folders.ABOUT)
         except OSError as error:
             with suppress(OSError):
                 partial.unlink()

@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from oarlock.data import Position, locks
+from oarlock.data.renaming import move
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Program
 from oarlock.runtime import Scope
@@ -151,7 +152,7 @@ class CheckpointStore:
         try:
             aside.mkdir()
             for path in reversed(earlier):
-                path.rename(aside / path.name)
+                move(path, aside / path.name)
         except OSError as error:
             raise ModelFileError(f"{self._folder}: cannot be written: {error.strerror or error}") from error
         if finished:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from oarlock.data import locks
 from oarlock.data.files import checksum, flush_to_disk
+from oarlock.data.renaming import move
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.train.display import say
 
@@ -156,8 +157,8 @@ def _write_and_rename(path: Path, writers: Writers, parts: PartWriter | None) ->
         _flush_names(partial)
         if target.exists():  # No system renames over a full folder.
             shutil.rmtree(replaced, ignore_errors=True)
-            target.rename(replaced)
-        partial.rename(target)
+            move(target, replaced)
+        move(partial, target)
         _flush_names(target.parent)
         shutil.rmtree(replaced, ignore_errors=True)
     except OSError as error:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import oarlock as ok
 from oarlock.graph.types import DTYPES
 from oarlock.interop.c import CLibrary
 from oarlock.train import SavedModel
+from tests.needs import IS_X86_LINUX, require
 
 HERE = Path(__file__).parent
 ARM = {"linux-arm64": ("aarch64-linux-gnu", "qemu-aarch64"), "linux-armv7": ("arm-linux-gnueabihf", "qemu-arm")}
@@ -26,8 +26,8 @@ BAD_ARGUMENT, BAD_WEIGHTS, UNSUPPORTED_CPU, NO_RESOURCES, BAD_INPUT, BAD_ID = ra
 
 
 def call(*command, status=0, **options):
-    if not shutil.which(command[0]):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {command[0]}")
+    require(IS_X86_LINUX, "x86-64 Linux, for which these tests build")
+    require(shutil.which(command[0]), command[0])
     done = subprocess.run(list(map(str, command)), capture_output=True, timeout=300, **options)
     assert done.returncode == status, done.stderr.decode(errors="replace")[-4000:]
     return done

@@ -17,6 +17,7 @@ from oarlock.train import SavedModel
 try:
     import onnx
 
+    from oarlock.interop.onnx.files import as_source
     from oarlock.interop.onnx.running import Session
     from oarlock.interop.onnx.writer import write_program
 except ModuleNotFoundError as error:
@@ -28,7 +29,7 @@ def write(model: SavedModel, path: Path, target: str | None) -> None:
         raise ExportError("an ONNX file runs on any machine; leave out --target")
     write_program(*freeze(model.program, model.executor.scope), path, _described_features(model))
     try:
-        onnx.checker.check_model(path, full_check=True)
+        onnx.checker.check_model(as_source(path), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ExportError(f"nothing was written: ONNX's checker refuses the export: {error}") from error
 

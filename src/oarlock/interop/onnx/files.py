@@ -36,10 +36,19 @@ def write_model(graph: Graph, names: Builder, path: Path, metadata: Mapping[str,
     helper.set_model_props(model, dict(metadata))
     if sum(array.nbytes for array in fixed.values()) > _MOST_INSIDE:
         large = {name: fixed.pop(name) for name in list(fixed) if fixed[name].nbytes >= _ALIGNMENT}
-        model.graph.initializer.extend(_written_outside(large, path.with_name(f"{path.name}.data")))
+        model.graph.initializer.extend(_written_outside(large, _data_file(path)))
     for name, array in fixed.items():
         model.graph.initializer.append(numpy_helper.from_array(array, name))
     path.write_bytes(model.SerializeToString())
+
+
+def as_source(path: Path) -> Path | bytes:
+    """For ONNX's libraries, which open a name as UTF-8 whatever the locale. Only a path leads them to a data file."""
+    return path if str(path).isascii() or _data_file(path).exists() else path.read_bytes()
+
+
+def _data_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
 
 
 def _written_outside(arrays: Mapping[str, Array], path: Path) -> Iterator[onnx.TensorProto]:

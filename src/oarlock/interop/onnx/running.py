@@ -10,6 +10,7 @@ import onnxruntime
 
 from oarlock.errors import ExportError
 from oarlock.graph import Array
+from oarlock.interop.onnx.files import as_source
 from oarlock.interop.onnx.writer import PORTS, outer_dtype
 
 _SILENT = 4
@@ -20,7 +21,7 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _SILENT, threads
         try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(as_source(path), options, ["CPUExecutionProvider"])
         except Exception as error:  # Its errors have no common class.
             raise ExportError(f"ONNX Runtime cannot load the export: {error}") from error
         self._outputs = json.loads(self._session.get_modelmeta().custom_metadata_map[PORTS])["outputs"]

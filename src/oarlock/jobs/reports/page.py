@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
+from oarlock.data.renaming import move
 from oarlock.jobs.reports.charts import Line, add, add_chart
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.sample import Sample
@@ -56,7 +57,7 @@ def write_report(folder: Path, summary: Summary, recording: Recording) -> Path |
     path, partial = folder / folders.REPORT, folder / f".{folders.REPORT}.partial"
     try:
         partial.write_text(render(summary, recording), encoding="utf-8", errors="backslashreplace")
-        return partial.replace(path)
+        return move(partial, path)
     except Exception as error:  # Whatever went wrong, the run has succeeded, and its results are still to be told.
         with suppress(OSError):
             partial.unlink()

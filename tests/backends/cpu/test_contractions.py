@@ -106,3 +106,13 @@ def test_few_columns_are_braided_along_whichever_run_there_is(isa):
     assert tile(row_run=1, depth_run=400).depth_step > 1
     assert tile(row_run=1200, depth_run=1).row_step > 1
     assert tile(row_run=1, depth_run=25).strands == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "uint8", "bool"])
+def test_a_last_column_of_a_narrow_type_leaves_the_next_row_alone(dtype):
+    generator = np.random.default_rng(0)
+    a, b = (generator.integers(1, 4, shape).astype("float32") for shape in ((47, 20), (20, 401)))
+    found = ok.Executor(threads=1).run(
+        (ok.input("a", a.shape) @ ok.input("b", b.shape)).astype(dtype), {"a": a, "b": b}
+    )
+    np.testing.assert_array_equal(found, (a @ b).astype(dtype))

@@ -157,6 +157,15 @@ class Reg:
         return Address(self, dtype) + offset
 
 
+def _hidden(flags: Reg) -> Reg:
+    """The same flags, through an empty piece of assembly so that LLVM cannot know them."""
+    code, word = flags.code, f"i{flags.lanes}"
+    bits = code.compute("int64", 1, f"zext {word} {code.compute('int64', 1, f'bitcast {flags} to {word}').name} to i64")
+    bits = code.compute("int64", 1, f'call i64 asm "", "=r,0"({bits}) nounwind willreturn memory(none)')
+    narrow = code.compute("int64", 1, f"trunc {bits} to {word}")
+    return code.compute("bool", flags.lanes, f"bitcast {word} {narrow.name} to {ir_type('bool', flags.lanes)}")
+
+
 @dataclass(frozen=True)
 class Address:
     """An element in memory or, where `pointer` is a vector, one for each lane. Bools take a byte each."""
@@ -205,6 +214,9 @@ class Address:
             code.write(f"store {stored}, {self.pointer}, align {self._aligned_to}")
         else:
             how = "store" if self.pointer.lanes == 1 else "scatter"
+            if mask is not None and self.dtype not in ("float32", "float64", "int64"):
+                # Where LLVM finds that a mask has one lane, it stores that at its width from before a truncation.
+                mask = _hidden(mask)
             code.write(f"call void @llvm.masked.{how}({stored}, {self._argument}, {self._mask(mask, stored.lanes)})")
 
     def _mask(self, mask: Reg | None, lanes: int) -> Reg:

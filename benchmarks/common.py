@@ -4,7 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 SHARED = Path(os.environ.get("OARLOCK_SHARED") or Path(__file__).resolve().parents[2] / "shared")
 
@@ -14,6 +20,30 @@ def run_json(*command, **options):
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout)
+
+
+class Finished(NamedTuple):
+    output: bytes
+    seconds: float
+    cpu_seconds: float
+    peak: int
+
+
+def finished(*command, **options):
+    """Runs Python with `command`, and watches its memory."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as messages:
+        started, before, peak = time.perf_counter(), os.times(), 0
+        process = psutil.Popen([sys.executable, *map(str, command)], stdout=out, stderr=messages, **options)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.01)
+        seconds, after = time.perf_counter() - started, os.times()
+        out.seek(0), messages.seek(0)
+        if process.returncode:
+            raise RuntimeError(messages.read().decode())
+        spent = after.children_user + after.children_system - before.children_user - before.children_system
+        return Finished(out.read(), seconds, spent, peak)
 
 
 def oarlock(*arguments, **options):

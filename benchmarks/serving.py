@@ -21,6 +21,7 @@ import urllib.request
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from common import SHARED, oarlock
 
@@ -66,9 +67,17 @@ def get(url):
         return answer.read().decode()
 
 
+class Server(NamedTuple):
+    port: int
+    pid: int
+
+    def __str__(self):
+        return f"http://127.0.0.1:{self.port}"
+
+
 @contextmanager
 def listening(*command):
-    """Runs Python with `command` and then a free port, and gives the server's URL."""
+    """Runs Python with `command` and then a free port, and gives the server."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with subprocess.Popen([sys.executable, *map(str, command), str(port)], stderr=subprocess.DEVNULL) as server:
@@ -81,7 +90,7 @@ def listening(*command):
                     if server.poll() is not None:
                         sys.exit("the server did not start")
                     time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
+            yield Server(port, server.pid)
         finally:
             server.terminate()
 

@@ -14,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
-from common import SHARED, oarlock
+from common import SHARED, finished, oarlock
 
 import oarlock as ok
 from oarlock import nn, optim
@@ -212,17 +211,8 @@ def sparse(folder, scale):
 
 
 def with_peak_memory(*arguments):
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as messages:
-        command = [sys.executable, "-m", "oarlock", *map(str, arguments), "--json"]
-        process, peak = psutil.Popen(command, stdout=out, stderr=messages), 0
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.01)
-        out.seek(0), messages.seek(0)
-        if process.returncode:
-            sys.exit(messages.read().decode())
-        return json.load(out), peak
+    run = finished("-m", "oarlock", *arguments, "--json")
+    return json.loads(run.output), run.peak
 
 
 def memory(folder, scale):

@@ -1,0 +1,1 @@
+"""The cases of wide.py: a module for each group."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from oarlock.graph import Program, Value, ops
 from oarlock.graph.body import Body
@@ -16,21 +17,21 @@ from oarlock.graph.ops.windows import Windows
 from oarlock.passes.simplify import uniform_value
 
 _LEAST_REUSE = 16  # A product that is thinner in any direction would spend more on casts than it saves.
-_LEAST_PEAK, _SAFE_PEAK = 2.0**-60, 2.0**15
+_LEAST_SCALE, _SAFE_PEAK = 2.0**-62, 2.0**15
 
 
 def mix_precision(program: Program, half: str) -> Program:
-    """Gradients fall below float16's range, so in training each of its operands is first scaled to a peak of 1.
+    """Gradients fall below float16's range, so in training each of its operands is first scaled to a set peak.
 
     That is loss scaling with a scale for each tensor and each step: it keeps no state and never has to skip a step.
     Other programs scale an operand only where it would overflow, so that a row's score does not follow its batch.
     """
 
-    def divisor(x: Value) -> Value:
+    def divisor(wanted_peak: float, x: Value) -> Value:
         if half != "float16":
             return ops.constant(1.0)
         peak = abs(x).max()
-        return ops.maximum(peak, _LEAST_PEAK) if program.training else ops.maximum(peak / _SAFE_PEAK, 1)
+        return ops.maximum(peak / wanted_peak, _LEAST_SCALE) if program.training else ops.maximum(peak / _SAFE_PEAK, 1)
 
     def mixed(values: Sequence[Value]) -> list[Value]:
         return rewrite(values, rule)
@@ -44,7 +45,9 @@ def mix_precision(program: Program, half: str) -> Program:
             return None
         if any(isinstance(size, int) and size < _LEAST_REUSE for size in op.matrix_sizes(node.input_types)):
             return None
-        (a, a_scale), (b, b_scale) = (_narrowed(x, half, divisor) for x in node.inputs)
+        # A GPU gives a convolution's sums in float16 too, so they need room to grow.
+        peak = 1 if max(x.ndim for x in node.inputs) > 3 else _SAFE_PEAK
+        (a, a_scale), (b, b_scale) = (_narrowed(x, half, partial(divisor, peak)) for x in node.inputs)
         return [op(a, b) * (a_scale * b_scale) if half == "float16" else op(a, b)]
 
     return program.with_results(mixed(program.results))

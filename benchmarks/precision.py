@@ -1,13 +1,15 @@
 """Mixed precision and 16-bit tables beside Oarlock's own float32, through the command line.
 
-    python benchmarks/precision.py [clicks] [mnist] [--device cuda]
+    python benchmarks/precision.py [clicks] [raw] [mnist] [--device cuda]
 
 clicks  PaddleRec's xDeepFM and DeepFM jobs on the Criteo sample: speed and test AUC
+raw     xDeepFM from the raw Criteo sample, whose numbers Oarlock scales: test AUC
 mnist   the MLP and LeNet: speed and test accuracy
 """
 
 import argparse
 import sys
+import tempfile
 from pathlib import Path
 
 from clicks import clicks, train
@@ -31,7 +33,7 @@ def compare(title, run, choices, metric):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["clicks", "mnist"])
+    parser.add_argument("parts", nargs="*", default=["clicks", "raw", "mnist"])
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
@@ -40,6 +42,11 @@ def main():
     for model in ("xdeepfm", "deepfm") if "clicks" in options.parts else ():
         settings = [model, clicks(folder, "train"), f"runner.test_data_dir={clicks(folder, 'test')}", device]
         compare(model, lambda choice, given=settings: train(*given, choice), PRECISIONS + TABLES, "auc")
+    if "raw" in options.parts:
+        data, test = (SHARED / "data" / "criteo" / f"{split}.tsv.gz" for split in ("train", "test"))
+        with tempfile.TemporaryDirectory() as out:
+            settings = ["--data", data, "--test", test, "--label=c0", "--no-header", "--model=xdeepfm", "--epochs=1"]
+            compare("raw", lambda choice: oarlock("train", *settings, "--out", out, device, choice), PRECISIONS, "auc")
     for network, epochs in (("mlp", 10), ("lenet", 3)) if "mnist" in options.parts else ():
         settings = ["--network", network, "--data-dir", SHARED / "data" / "mnist", "--num-epochs", epochs, device]
         compare(

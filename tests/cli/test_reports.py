@@ -22,6 +22,7 @@ from oarlock.jobs.reports.sample import Sample
 from oarlock.jobs.tables import TableJob, evaluate_table, train_table
 from oarlock.runtime import Engine
 from tests.features.rows import visits
+from tests.jobs.small_job import SCHEMA
 
 REFERENCE = "--backend", "reference"
 TEST = visits(500, seed=1)
@@ -150,6 +151,35 @@ def test_every_kind_of_task_agrees_with_plain_evaluation(kind, tmp_path):
     assert {name: each.value for name, each in compared.metrics.items()} == pytest.approx(expected)
     assert importance(model, data, repeats=2, progress=False).metrics == pytest.approx(expected)
     assert "Learning curves" in Page(tmp_path / "m/report.html").texts
+
+
+def test_models_of_slot_text_are_compared_and_their_slots_ranked(oarlock, job):
+    oarlock.run("train", "-m", job, *REFERENCE)
+    data = job.parent / "test"
+    (rows,) = ok.data.SlotReader(data, SCHEMA, 100)
+
+    def loss(epoch, feeds):
+        (scores,) = ok.load(f"output/{epoch}", backend="reference").predict(feeds).values()
+        return sklearn.log_loss(rows["label"], scores)
+
+    oarlock.run(
+        "train", "--data", job.parent / "train", "--label", "click", "--out", "table", "--epochs", 1, *REFERENCE
+    )
+    compared = oarlock.json("compare", "output/0", "output/1", "table", "--data", data, *REFERENCE)["models"]
+    assert compared[1]["differences"]["logloss"]["value"] == pytest.approx(loss(1, rows) - loss(0, rows), abs=1e-6)
+    assert compared[2]["differences"].keys() == {"auc", "logloss"}
+
+    columns = oarlock.json("importance", "output", data, "--repeats", 2, *REFERENCE)["columns"]
+    assert columns.keys() == {"1", "2", "3", "dense_feature:0", "dense_feature:1"}
+    for name, feed in (("2", "ids"), ("dense_feature:1", "dense")):
+        harms = []
+        for repeat in (1, 2):
+            shuffled = rows[feed].copy()
+            shuffled[:, 1] = shuffled[np.random.default_rng([0, repeat]).permutation(40), 1]
+            harms.append(loss(1, rows | {feed: shuffled}) - loss(1, rows))
+        assert columns[name]["logloss"]["mean"] == pytest.approx(np.mean(harms), abs=1e-6)
+    for command in ("importance", "evaluate"):
+        assert "reading a table" in oarlock.error(command, "output", data, "--no-header", *REFERENCE)
 
 
 def test_mistakes_are_named(oarlock, folder):

@@ -7,15 +7,17 @@ import sys
 from collections.abc import Sequence
 
 from oarlock.cli.commands import app
-from oarlock.cli.options import spread_overrides
+from oarlock.cli.options import refuse_several_paths, spread_overrides
 from oarlock.errors import OarlockError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does, for paths that the console cannot spell.
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(spread_overrides(sys.argv[1:] if arguments is None else arguments), prog_name="oarlock")
+        refuse_several_paths(arguments)
+        app(spread_overrides(arguments), prog_name="oarlock")
     except OarlockError as error:
         _fail(str(error))
     except MemoryError as error:

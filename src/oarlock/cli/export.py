@@ -5,18 +5,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from oarlock.cli.options import Json
+from oarlock.cli.options import Json, Saved
 from oarlock.cli.versions import shrunk_lines
 
 
 def export(
-    saved: Annotated[Path, Argument(metavar="MODEL", help="A saved model's folder.")],
+    saved: Saved,
     format: Annotated[str, Option(metavar="NAME", help="onnx or c.")],
     out: Annotated[Path, Option(metavar="PATH", help="The ONNX file, or the C library's folder.")],
     target: Annotated[
-        str | None, Option(metavar="NAME", help="The machine that the C library is for. By default, this one.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="What the C library runs on, such as linux-arm64. By default, this machine.",
+        ),
     ] = None,
     prefix: Annotated[
         str | None, Option(metavar="NAME", help="Starts the C library's file names and symbols. By default, model.")

@@ -7,7 +7,7 @@ from typer import Context, Option
 
 from oarlock.cli import results
 from oarlock.cli.cluster_options import TrainingCluster
-from oarlock.cli.options import ChosenEngine, Json
+from oarlock.cli.options import Json, ScoringEngine
 from oarlock.cli.table_options import with_option_groups
 from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
 
@@ -15,7 +15,7 @@ from oarlock.jobs.mnist_options import NETWORKS, MnistOptions
 @with_option_groups
 def mnist(
     context: Context,
-    engine: ChosenEngine,
+    engine: ScoringEngine,
     cluster: TrainingCluster,
     network: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(NETWORKS)}.")] = MnistOptions.network,
     data_dir: Annotated[

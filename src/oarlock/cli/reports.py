@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from oarlock.cli import results
-from oarlock.cli.options import ChosenEngine, Json
+from oarlock.cli.options import Json, Saved, ScoringEngine
 from oarlock.cli.table_options import ReadingOptions, with_option_groups
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ TopK = Annotated[int | None, Option("--k", min=1, metavar="N", help="How many of
 @with_option_groups
 def compare(
     reading: ReadingOptions,
-    engine: ChosenEngine,
+    engine: ScoringEngine,
     saved: Annotated[list[Path], Argument(metavar="MODEL...", help="Saved models. The first is the baseline.")],
     data: Annotated[str, Option(metavar="PATH", help="Labelled rows that none of them was trained on.")],
     k: TopK = None,
@@ -54,8 +54,8 @@ def compare(
 @with_option_groups
 def importance(
     reading: ReadingOptions,
-    engine: ChosenEngine,
-    saved: Annotated[Path, Argument(metavar="MODEL", help="A model that was trained on a table.")],
+    engine: ScoringEngine,
+    saved: Saved,
     data: Annotated[str, Argument(metavar="DATA", help="Labelled rows that it was not trained on.")],
     metric: Annotated[str | None, Option(metavar="NAME", help="To rank by. By default the first label's loss.")] = None,
     repeats: Annotated[int, Option(min=2, metavar="N", help="Shuffles of each column.")] = 5,

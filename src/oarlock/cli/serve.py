@@ -4,17 +4,17 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from oarlock.cli.options import ChosenEngine
+from oarlock.cli.options import Saved, ScoringEngine
 from oarlock.cli.table_options import with_option_groups
 from oarlock.errors import JobError
 
 
 @with_option_groups
 def serve(
-    engine: ChosenEngine,
-    saved: Annotated[Path, Argument(metavar="MODEL", help="A saved model, or a folder of numbered versions.")],
+    engine: ScoringEngine,
+    saved: Saved,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="With 0, the system chooses.")] = 8000,
     host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
     token_file: Annotated[

@@ -31,7 +31,7 @@ class ReadingOptions:
     ] = None
     delimiter: Annotated[str | None, _reading(metavar="CHARACTER", help="Between the fields of a row.")] = None
     encoding: Annotated[str | None, _reading(metavar="NAME", help="Of text that is not UTF-8.")] = None
-    decimal: Annotated[str | None, _reading(metavar="MARK", help="A point or a comma.")] = None
+    decimal: Annotated[str | None, _reading(metavar="MARK", help="The decimal mark: a point or a comma.")] = None
     skip_bad_rows: Annotated[
         bool, _reading("--skip-bad-rows", help="Counts and leaves out the rows that cannot be read.")
     ] = False
@@ -45,7 +45,7 @@ class ReadingOptions:
 
 @dataclass(frozen=True)
 class LearningOptions:
-    data: Annotated[str | None, _learning(metavar="PATH", help="A file, a folder, a glob or a URL.")] = None
+    data: Annotated[str | None, _learning(metavar="PATH", help="A file, a folder, a glob in quotes, or a URL.")] = None
     label: Annotated[list[str] | None, _learning(metavar="COLUMN", help="What to predict. May be repeated.")] = None
     test: Annotated[str | None, _learning(metavar="PATH", help="Rows on which to measure the finished model.")] = None
     validation: Annotated[
@@ -59,8 +59,14 @@ class LearningOptions:
     ] = None
     ignore: Annotated[list[str] | None, _learning(metavar="COLUMN", help="Not a feature. May be repeated.")] = None
     weight: Annotated[str | None, _learning(metavar="COLUMN", help="How much each row counts.")] = None
-    epochs: Annotated[int | None, _learning(min=1, metavar="N", help="At most.")] = None
-    memory: Annotated[int | None, _learning(metavar="MB", help="What reading may grow to. By default 2000.")] = None
+    epochs: Annotated[
+        int | None, _learning(min=1, metavar="N", help="At most. It stops once validation no longer improves.")
+    ] = None
+    batch_size: Annotated[int | None, _learning(min=1, metavar="N", help="By default, by the number of rows.")] = None
+    learning_rate: Annotated[float | None, _learning(metavar="X", help="Adam's. By default about 0.001.")] = None
+    memory: Annotated[
+        int | None, _learning(metavar="MB", help="For counting and shuffling, not for the model. By default 2000.")
+    ] = None
 
     def job(
         self, path: Path | None, overrides: list[str] | None, reading: ReadingOptions, **others: object
@@ -68,8 +74,9 @@ class LearningOptions:
         from oarlock.features import Category
         from oarlock.jobs.tables import read_job
 
-        given = {"data": self.data, "label": self.label or None, "test": self.test, "weight": self.weight}
-        given |= {"epochs": self.epochs, "memory_mb": self.memory, **others}  # type: ignore[dict-item]
+        given: dict[str, object] = {"data": self.data, "label": self.label or None, "test": self.test}
+        given |= {"weight": self.weight, "epochs": self.epochs, "memory_mb": self.memory, "batch_size": self.batch_size}
+        given |= {"learning_rate": self.learning_rate, **others}
         pairs = [*(overrides or ()), *([f"data.validation={self.validation}"] if self.validation else ())]
         job = read_job(path, pairs, **{name: value for name, value in given.items() if value is not None})
         categories, ignored = self.category or [], self.ignore or []

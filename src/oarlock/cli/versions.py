@@ -5,18 +5,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from oarlock.cli import results
-from oarlock.cli.options import ChosenEngine, Json
+from oarlock.cli.options import Json, Saved, TrainingEngine
 from oarlock.cli.table_options import ReadingOptions, with_option_groups
 from oarlock.inspection.saved import describe_saved
 from oarlock.jobs import shrinking, updating
 from oarlock.train import folders
 from oarlock.train.report import json_metrics
 from oarlock.train.text import aligned, printable
-
-Saved = Annotated[Path, Argument(metavar="MODEL", help="A saved model's folder, or a folder of its versions.")]
 
 _ROWS = {
     "before_update": "Before the update",
@@ -31,7 +29,7 @@ _LISTED = 60
 @with_option_groups
 def update(
     reading: ReadingOptions,
-    engine: ChosenEngine,
+    engine: TrainingEngine,
     saved: Saved,
     data: Annotated[str, Option(metavar="PATH", help="The new rows: a file, a folder, a glob or a URL.")],
     out: Annotated[

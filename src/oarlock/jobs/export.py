@@ -79,6 +79,10 @@ def export(
     model, state = _without_state(model)
     try:
         _check_destination(out)
+        if format == "onnx" and out.is_file() and out.suffix.lower() != ".onnx":
+            raise ExportError(
+                f"{out}: will not be overwritten, since its name does not end in .onnx; name another file"
+            )
         model, shrunk = with_smaller_tables(model, tables, data, **reading) if tables else (model, None)
         samples = take_samples(model, data, state, **reading)
         writer = cast(Format, module.CLibrary(prefix or "model", samples, tolerance) if format == "c" else module)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.data import SlotReader, SlotSchema
 from oarlock.data.files import read_rows_array
 from oarlock.errors import JobError, ModelFileError, NonFiniteError
-from oarlock.graph import Array
+from oarlock.graph import Array, Value
 from oarlock.graph.sizes import resolve
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.clicks import evaluate_clicks
@@ -21,16 +21,30 @@ from oarlock.train.batches import Batches, Feed, origin
 from oarlock.train.display import shown_events
 from oarlock.train.evaluation import Results, sweep
 
-_BATCH_SIZE = 512
+BATCH_SIZE = 512
 _SMALL_VALUE = 1 << 23
 """Elements. If no value of a batch has more, each thread can afford a batch of its own."""
 
 
-def evaluate_saved(model: SavedModel, path: Path, data: Path) -> Report:
+def click_parts(model: SavedModel) -> tuple[SlotSchema, Value]:
+    """The slots that a click model reads, and its score."""
     if not isinstance(model.schema, SlotSchema) or len(model.program.outputs) != 1:
-        raise JobError(f"{path}: only a click model, with a schema and one score, can be evaluated on files")
+        raise JobError(
+            "only a click model of slot text, or a table's model, can be measured on files; "
+            "use `oarlock evaluate -m JOB.yaml` for a PaddleRec job, or `Trainer.evaluate`"
+        )
     (score,) = model.program.outputs.values()
-    return evaluate_clicks(model.executor, score, SlotReader(data, model.schema, _BATCH_SIZE))
+    return model.schema, score
+
+
+def refuse_table_options(reading: Mapping[str, object]) -> None:
+    if reading:
+        raise JobError("the options for reading a table need a MODEL that was trained on one")
+
+
+def evaluate_saved(model: SavedModel, data: Path) -> Report:
+    schema, score = click_parts(model)
+    return evaluate_clicks(model.executor, score, SlotReader(data, schema, BATCH_SIZE))
 
 
 def predict_saved(model: SavedModel, path: Path, data: Path, out: Path, keep: Sequence[str]) -> Report:
@@ -44,7 +58,7 @@ def predict_saved(model: SavedModel, path: Path, data: Path, out: Path, keep: Se
     if schema is None:
         batches, sources = _array_batches(model, path, data), [data]
     else:
-        batches = SlotReader(data, schema, _BATCH_SIZE, labelled=schema.label in keep)
+        batches = SlotReader(data, schema, BATCH_SIZE, labelled=schema.label in keep)
         sources = batches.files
     if out.exists() and any(map(out.samefile, sources)):
         raise JobError(f"{out}: is among the data to score, and will not be overwritten; name another file")
@@ -73,7 +87,7 @@ def score_to_file(
         write_scores(out, columns(results))
         return {}
 
-    sizes = dict.fromkeys(model.program.symbols, _BATCH_SIZE)
+    sizes = dict.fromkeys(model.program.symbols, BATCH_SIZE)
     growing = (count for count in model.program.element_counts if not isinstance(count, int))
     is_small = all(resolve(count, sizes) <= _SMALL_VALUE for count in growing)
     with shown_events(progress) as events:
@@ -106,4 +120,4 @@ def _array_batches(model: SavedModel, path: Path, data: Path) -> list[Feed]:
     if len(inputs := model.program.inputs) != 1:
         raise JobError(f"{path}: a .npy file feeds one input, and this model has {len(inputs)}; use ok.load in Python")
     array = read_rows_array(data)
-    return [dict.fromkeys(inputs, array[start : start + _BATCH_SIZE]) for start in range(0, len(array), _BATCH_SIZE)]
+    return [dict.fromkeys(inputs, array[start : start + BATCH_SIZE]) for start in range(0, len(array), BATCH_SIZE)]

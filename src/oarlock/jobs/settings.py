@@ -117,6 +117,9 @@ def is_table_job(path: Path) -> bool:
 
 def _read(path: Path) -> list[tuple[str, _Entry]]:
     try:
+        if path.is_dir():
+            example = min(path.glob("*.yaml"), default=path / "config.yaml")
+            raise JobError(f"{path}: is a folder, and -m takes a job file, such as {example}")
         loader = yaml.SafeLoader(path.read_text(encoding="utf-8-sig"))
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
@@ -158,7 +161,10 @@ def _suggestion(key: str, keys: Sequence[str]) -> str:
     """Compares last parts first, since a shared section makes any two keys look alike."""
     by_ending = {each.rpartition(".")[2]: each for each in keys}
     endings = difflib.get_close_matches(key.rpartition(".")[2], by_ending, 1)
-    return f"; did you mean {by_ending[endings[0]]}?" if endings else "; the job file shows the keys"
+    if endings:
+        return f"; did you mean {by_ending[endings[0]]}?"
+    sections = sorted({each.partition(".")[0] for each in keys if "." in each})
+    return f"; a key is SECTION.NAME as in the job file, with the sections {', '.join(sections)}"
 
 
 def _printable(text: str) -> str:

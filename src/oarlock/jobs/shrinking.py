@@ -97,7 +97,7 @@ def _measure(model: SavedModel, path: Path, test: Any, reading: dict[str, Any]) 
     from oarlock.jobs.scoring import evaluate_saved
 
     if not model.reads_tables:
-        return evaluate_saved(model, path, Path(test)).metrics
+        return evaluate_saved(model, Path(test)).metrics
     from oarlock.jobs.tables import evaluate_table
 
     return evaluate_table(model, test, progress=False, **reading).metrics

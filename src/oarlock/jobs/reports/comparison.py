@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from oarlock.data import SlotReader
 from oarlock.errors import JobError
 from oarlock.features.encoded import ROW
 from oarlock.features.streaming import TableBatches
-from oarlock.jobs.reports.outcomes import Outcomes, require_table_model
+from oarlock.jobs.reports.outcomes import Outcomes
 from oarlock.jobs.reports.sample import Sample
 from oarlock.metrics import AUC
 from oarlock.metrics.intervals import Estimate, Interval
@@ -53,13 +56,12 @@ def compare(
     first: _Measured | None = None
     compared = []
     for name, model in models:
-        require_table_model(model, name)
-        if k is not None and not model.encoder.spec.item:
+        if k is not None and not (model.reads_tables and model.encoder.spec.item):
             raise JobError(f"{name}: --k shortens a retrieval model's list of items, and this is not such a model")
         outcomes = Outcomes(model, k)
         if first and (task := _task(outcomes)) != first.task:
             raise JobError(f"{name} cannot be compared with {first.name}: it has {task}, against {first.task}")
-        own = _Measured(name, outcomes, TableBatches(model.encoder, data, **reading), Sample(rows, seed), progress)
+        own = _Measured(name, outcomes, outcomes.batches(data, reading), Sample(rows, seed), progress)
         if first and own.row_checksum != first.row_checksum:
             raise JobError(f"{name} and {first.name} skip different bad rows; mend or remove those rows")
         if first and own.label_checksum != first.label_checksum:
@@ -76,26 +78,28 @@ def compare(
 
 
 def _task(outcomes: Outcomes) -> str:
-    encoder = outcomes.model.encoder
-    labels = ", ".join(sorted(target.name for target in encoder.targets)) or encoder.spec.item
-    weighted = f" weighted by {encoder.spec.weight}" if encoder.spec.weight else ""
-    return f"{', '.join(sorted(outcomes.metrics))} of {labels}{weighted}"
+    return f"{', '.join(sorted(outcomes.metrics))} of {outcomes.subject}"
 
 
 class _Measured:
-    def __init__(self, name: str, outcomes: Outcomes, batches: TableBatches, sample: Sample, progress: bool) -> None:
+    def __init__(
+        self, name: str, outcomes: Outcomes, batches: TableBatches | SlotReader, sample: Sample, progress: bool
+    ) -> None:
         self.name, self.task, self.row_checksum = name, _task(outcomes), 0
+        self._sample = sample
         outcomes.collect(batches, sample, self._note_rows, progress)
         rows, metrics = sample.rows(), outcomes.metrics
         self.rows, self.rows_read = len(rows), sample.seen
         self.estimates: dict[str, Estimate] = {key: each.estimate(rows) for key, each in metrics.items()}
         self.higher_is_better = {key: each.higher_is_better for key, each in metrics.items()}
         self.label_checksum = {
-            key: zlib.crc32(each.arrays(rows)[1].tobytes())
+            key: zlib.crc32(each.arrays(rows)[1].astype(bool).tobytes())
             for key, each in metrics.items()
             if isinstance(each.metric, AUC)
         }
 
     def _note_rows(self, batch: Feed) -> dict[str, Any]:
-        self.row_checksum = zlib.crc32(batch[ROW].tobytes(), self.row_checksum)
+        # Slot text has no row numbers, since none of its rows is ever skipped.
+        places = batch[ROW] if ROW in batch else self._sample.seen + np.arange(len(batch["label"]))
+        self.row_checksum = zlib.crc32(places.astype(np.int64).tobytes(), self.row_checksum)
         return {}

@@ -1,4 +1,4 @@
-"""How a model did on each row of a table: a few numbers a row, from which every metric follows."""
+"""How a model did on each row: a few numbers a row, from which every metric follows."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from oarlock.data import SlotReader
 from oarlock.errors import JobError
 from oarlock.features.streaming import TableBatches
-from oarlock.graph import Program, Value
+from oarlock.graph import Program, Value, ops
+from oarlock.jobs.clicks import click_metrics
 from oarlock.jobs.reports.sample import Sample, records
+from oarlock.jobs.scoring import BATCH_SIZE, click_parts, refuse_table_options
 from oarlock.jobs.tables.describing import describe_census
 from oarlock.jobs.tables.tasks import label_inputs, metrics_of
 from oarlock.metrics import AUC, RMSE, Accuracy, LogLoss, Metric, auc
@@ -58,34 +61,47 @@ def weights_of(rows: Records) -> NDArray[Any] | None:
     return rows[_WEIGHT] if _WEIGHT in (rows.dtype.names or ()) else None
 
 
-def require_table_model(model: SavedModel, name: object) -> None:
-    if not model.reads_tables:
-        raise JobError(f"{name}: this needs a model that was trained on a table, with --data or Oarlock's own job file")
-
-
 class Outcomes:
-    """`k` shortens a retrieval model's list of items."""
+    """Of a table's model, or a click model of slot text. `k` shortens a retrieval model's list of items."""
 
     def __init__(self, model: SavedModel, k: int | None = None) -> None:
         self.model = model
         outputs = dict(model.program.outputs)
-        if model.encoder.spec.item and k is not None:
-            if k > (top := int(outputs["items"].shape[1])):  # type: ignore[arg-type]
-                raise JobError(f"this model gives {top} items, so k cannot be {k}; train it with -o model.top={k}")
-            outputs["items"] = outputs["items"][:, :k]
-        weights = label_inputs(model.encoder)[1]
+        if model.reads_tables:
+            spec = model.encoder.spec
+            if spec.item and k is not None:
+                if k > (top := int(outputs["items"].shape[1])):  # type: ignore[arg-type]
+                    raise JobError(f"this model gives {top} items, so k cannot be {k}; train it with -o model.top={k}")
+                outputs["items"] = outputs["items"][:, :k]
+            metrics, weights = metrics_of(model.encoder, outputs), label_inputs(model.encoder)[1]
+            self.subject = ", ".join(sorted(target.name for target in model.encoder.targets)) or spec.item
+            self.subject += f" weighted by {spec.weight}" if spec.weight else ""
+        else:
+            schema, score = click_parts(model)
+            metrics, weights = click_metrics(score, ops.input("label", score.shape[:1])), None
+            self.subject = schema.label
         self._values = {} if weights is None else {_WEIGHT: weights}
         self.metrics: dict[str, RowMetric] = {}
         names: dict[object, str] = {}
-        for metric in metrics_of(model.encoder, outputs):
+        for metric in metrics:
             values = _row_values(metric)
             fields = tuple(names.setdefault(value.key, f"measured_{len(names)}") for value in values)
             self._values |= zip(fields, values, strict=True)
             self.metrics[metric.name] = RowMetric(metric, fields)
         self.program = Program(self._values)
 
+    def batches(self, data: Any, reading: dict[str, Any]) -> TableBatches | SlotReader:
+        if self.model.reads_tables:
+            return TableBatches(self.model.encoder, data, **reading)
+        refuse_table_options(reading)
+        return SlotReader(data, click_parts(self.model)[0], BATCH_SIZE)
+
     def collect(
-        self, batches: TableBatches, sample: Sample, beside: Callable[[Feed], dict[str, Any]], progress: bool
+        self,
+        batches: TableBatches | SlotReader,
+        sample: Sample,
+        beside: Callable[[Feed], dict[str, Any]],
+        progress: bool,
     ) -> Report:
         """Adds each row's record to `sample`, with the columns that `beside` makes of its batch."""
 
@@ -96,7 +112,7 @@ class Outcomes:
 
         with shown_events(progress) as events:
             report = sweep(self.model.executor, self.program, batches, keep, events, "Evaluating")
-        for line in describe_census(batches.census) if progress else ():
+        for line in describe_census(batches.census) if progress and isinstance(batches, TableBatches) else ():
             say(line)
         return report
 

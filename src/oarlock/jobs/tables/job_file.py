@@ -61,9 +61,12 @@ def read_job(path: str | os.PathLike[str] | None, overrides: Sequence[str] = (),
     for key in settings.unasked():
         settings.refuse_unknown(key, _KEYS)
     found |= given
-    for name, key, flag in (("data", "data.train", "--data"), ("label", "labels", "--label")):
+    for name, key, flag, fix in (
+        ("data", "data.train", "--data", "name the table to learn from"),
+        ("label", "labels", "--label", "name the column to predict"),
+    ):
         if name not in found or (name == "label" and not found[name]):
-            raise JobError(f"{path}: {key} is not set; add it, or pass {flag}" if path else f"{flag} is missing")
+            raise JobError(f"{path}: {key} is not set; add it, or pass {flag}" if path else f"{flag} is missing; {fix}")
     return TableJob(**found)
 
 

@@ -46,8 +46,10 @@ def model_function(job: TableJob) -> Callable[..., Any]:
     try:
         (signature := inspect.signature(function)).bind(*leading, **_own_options(job))
     except TypeError as error:
-        options = ", ".join(list(signature.parameters)[len(leading) :]) or "none"
-        raise JobError(f"the model is called as model(fields, outputs), and {error}; its options: {options}") from None
+        options = list(signature.parameters)[len(leading) :]
+        unknown = [name for name in _own_options(job) if name not in options]
+        cause = f"has no option {unknown[0]!r}" if unknown else f"is called as model(fields, outputs), and {error}"
+        raise JobError(f"the model {cause}; its options: {', '.join(options) or 'none'}") from None
     return function
 
 

@@ -196,7 +196,7 @@ def _record_validation(recording: Recording, task: Task, predictor: Executor, pr
 def _describe_run(job: TableJob, prepared: Prepared, recipe: Recipe, seconds: float) -> str:
     census, validation = prepared.census, prepared.validation
     how = "Found the encoded rows in the cache" if prepared.reused else "Fitted the features and encoded the rows"
-    length = f"at most {recipe.epochs:,} epochs" if validation else f"{recipe.epochs:,} epochs"
+    length = f"{'at most ' * bool(validation)}{recipe.epochs:,} epoch{'s' * (recipe.epochs != 1)}"
     ending = f"; {validation.rows:,} validation rows choose the best" if validation else ", without validation"
     return (
         f"{how} in {seconds:.1f} s: {census.read:,} read, {census.used:,} used, {census.rejected:,} rejected.\n"

@@ -19,6 +19,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # The programs are the tests'.
 from tests.backends.differential.trials import EXPORTS, PACK, Settings, Trial
+from tests.backends.random_graphs import MOST_MOVES
 
 HANG_SECONDS = 300
 
@@ -59,8 +60,7 @@ class Worker:
         return named or dict.fromkeys(seeds, f"only in its pack: {together}")
 
     def fewest_moves(self, seed):
-        moves = Trial([seed]).graphs[0].moves
-        return next((most for most in range(moves) if self.fault([seed], most)), moves)
+        return next((most for most in range(MOST_MOVES) if self.fault([seed], most)), MOST_MOVES)
 
 
 def summarise(records):

@@ -12,6 +12,7 @@ from tests.backends.differential.loop_moves import LONGEST_LOOPS, LoopMoves
 from tests.backends.differential.product_moves import ProductMoves
 from tests.backends.differential.ragged_moves import RaggedMoves
 
+MOST_MOVES = 12
 # A large epsilon keeps a step smooth where a gradient is near zero.
 OPTIMISERS = (
     lambda: optim.SGD(0.01),
@@ -32,9 +33,8 @@ class RandomGraph(DenseMoves, LoopMoves, ProductMoves, RaggedMoves):
         self.trains = trains
         with ok.namespace():
             self.start()
-            moves = self.random.randint(6, 12) if self.chance(0.04) else self.random.randint(1, 3)
-            self.moves = moves if most_moves is None else min(moves, most_moves)
-            for _ in range(self.moves):
+            moves = self.random.randint(6, MOST_MOVES) if self.chance(0.04) else self.random.randint(1, 3)
+            for _ in range(moves)[:most_moves]:
                 self.grow()
             self.finish()
         self.program = ok.Program(self.outputs, self.updates, training=trains)

@@ -11,6 +11,7 @@ from oarlock.data import SlotSchema
 from oarlock.features import Category, Label, Number
 from oarlock.serve.messages import Request
 from oarlock.serve.scorer import Scorer
+from oarlock.train import SavedModel
 from tests.features.rows import fitted, visits
 from tests.serve.serving import ROW, clicks, random_model, scores, table_model
 
@@ -81,6 +82,18 @@ def test_a_model_that_mixes_rows_gets_each_request_by_itself():
     scorer = scorer_of({"centred": (x - x.mean(0))[:, 0]})
     assert not scorer.joins
     assert ask(scorer, [{"x": [1]}, {"x": [3]}], [{"x": [10]}]) == [{"scores": [-1, 1]}, {"scores": [0]}]
+
+
+def test_one_requests_unusual_values_do_not_reach_another():
+    x = ok.input("x", ("batch",))
+    scorer = scorer_of({"capped": x / ok.maximum(x.max(), 1)})
+    assert ask(scorer, [{"x": 0.5}], [{"x": 100}]) == [{"scores": [0.5]}, {"scores": [1]}]
+
+
+def test_a_models_state_sees_only_the_requests():
+    x, total = ok.input("x", ("batch",)), ok.Variable("total", (), nn.init.constant(0))
+    model = SavedModel(ok.Program({"y": ok.accrue(x + total, total, x.sum())}), ok.Executor("reference"), None)
+    assert ask(Scorer(model, "0"), [{"x": 1}], [{"x": 10}]) == [{"scores": [1]}, {"scores": [11]}]
 
 
 def test_inputs_and_outputs_that_are_not_by_row():

@@ -18,7 +18,9 @@ from oarlock.features.encoded import Feeds
 from oarlock.features.records import FieldError
 from oarlock.graph import Array
 from oarlock.graph.types import FLOATS
+from oarlock.interop.samples import batch_symbol
 from oarlock.jobs.tables.tasks import output_name
+from oarlock.passes.mixing import mixes_rows
 from oarlock.serve.axes import ports
 from oarlock.serve.intake import intake_for
 from oarlock.serve.intake.tensors import batch_size
@@ -159,7 +161,13 @@ class Scorer:
         raise Refusal(422, fault if choices else "this model cannot rank: no output is one number a row", field="by")
 
     def _rows_stay_apart(self) -> bool:
-        """A graph can do anything, such as take away its batch's mean. Made-up rows show whether this one does."""
+        """A graph can do anything, such as take away its batch's mean. Its ops must not, and made-up rows must agree.
+
+        Rows alone would miss a mixing that only unusual values set off.
+        """
+        program = self.model.program
+        if program.updates:  # The made-up rows would stay in its state.
+            return False
         for sample in self.intake.samples():
             try:
                 together = self._score([sample])
@@ -167,7 +175,7 @@ class Scorer:
                 if self.model.schema is not None:
                     raise ModelFileError(f"it cannot score rows of its own features: {error}") from None
                 continue  # Nothing says what a model of plain tensors accepts.
-            if not self.intake.joins or together.whole:
+            if not self.intake.joins or together.whole or mixes_rows(program, batch_symbol(program) or ""):
                 return False
             try:
                 apart = [self._score([Request(rows)]).by_row for rows in (sample.rows[:1], sample.rows[1:])]

@@ -26,6 +26,7 @@ MIXING = {
 APART = {
     "layers": lambda: nn.softmax(nn.BatchNorm()(nn.MLP([4, 4])(X))) + nn.Embedding(5, 4)(IDS),
     "along a row": lambda: ops.top_k(ops.cumsum(X), 2)[0],
+    "one at a time": lambda: ok.scan(lambda idle, row: (idle, nn.softmax(row)), ok.constant(0.0), X)[1],
     "images": lambda: models.lenet(ok.input("images", ("batch", 1, 28, 28))),
     "pooled": lambda: WORDS.softmax().shifted(1).reversed().max() + WORDS.last() + WORDS.mean(),
     "recurrent": lambda: ok.ragged_scan(lambda h, x: (ops.tanh(h + x),) * 2, X, WORDS)[0],

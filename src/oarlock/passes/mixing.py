@@ -66,8 +66,9 @@ def _pooled(node: Node, placed: Collection[str]) -> Sequence[Size]:
             return shape[-1:]
         case Unique():
             return shape
-        case Scan() if op.course.active == 0:
-            return [op.course.length]
+        case Scan(body, carries, _, course) if course.active == 0:
+            is_map = all(new.key == old.key for new, old in zip(body.results[:carries], body.arguments, strict=False))
+            return () if is_map else [course.length]
         case Take(axis) if node.inputs[1].key not in placed:
             return [shape[axis]]
         case SegmentSum() | SegmentMax() | Put() if node.inputs[1].key not in placed:

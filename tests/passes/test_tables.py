@@ -36,3 +36,13 @@ def test_numbers_beyond_float16_are_refused():
     program = ok.Program({"rows": ok.Parameter("table", (1, 1))[IDS]})
     with pytest.raises(OarlockError, match="float16 ends at"):
         shrink_tables(program, {"table": np.full((1, 1), -1e5, np.float32)}, "float16")
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_a_table_held_in_16_bits_is_coded_as_exactly(half):
+    table = (np.random.default_rng(0).normal(size=(200, 8)) * np.geomspace(1e-6, 1, 200)[:, None]).astype(half)
+    program = ok.Program({"rows": ok.Parameter("table", table.shape)[IDS]})
+    smaller, stored = shrink_tables(program, {"table": table}, "int8")
+    got = ok.Executor("reference", scope=ok.Scope(stored)).run(smaller, {"ids": np.arange(200).reshape(100, 2)})["rows"]
+    expected = table.astype(np.float32).reshape(got.shape)
+    assert (abs(got - expected) <= 1.001 / 254 * abs(expected).max(-1, keepdims=True)).all()

@@ -64,8 +64,9 @@ def _coded(table: Array) -> tuple[Array, Array]:
     codes, scales = np.empty(table.shape, np.uint8), np.empty((len(table), 1), np.float32)
     for start in range(0, len(table), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        scales[rows] = np.maximum(abs(table[rows]).max(1, keepdims=True) / _STEPS, np.finfo(np.float32).tiny)
-        codes[rows] = np.rint(table[rows] / scales[rows]) + _ZERO_CODE
+        block = table[rows].astype(np.float32, copy=False)  # A scale in 16 bits could be too small for its row.
+        scales[rows] = np.maximum(abs(block).max(1, keepdims=True) / _STEPS, np.finfo(np.float32).tiny)
+        codes[rows] = np.rint(block / scales[rows]) + _ZERO_CODE
     return codes, scales
 
 

@@ -54,6 +54,14 @@ def test_scaling_rows_or_other_axes_is_left_alone():
         np.testing.assert_allclose(found[name], expected[name], 1e-6)
 
 
+def test_a_users_composite_is_not_taken_for_a_convolution():
+    x, weight, scale = ok.input("x", (1, 2)), ok.Parameter("w", (2, 2)), ok.Parameter("s", (2,))
+    program = ok.Program({"y": ok.composite("conv", lambda x, weight: ok.tanh(x @ weight), x, weight) * scale})
+    scope = randomised(program)
+    found = ok.Executor("reference", scope=scope, frozen=True).run(program, {"x": [[1, 1]]})["y"]
+    np.testing.assert_allclose(found[0], np.tanh(scope["w"].sum(0)) * scope["s"], 1e-6)
+
+
 def test_a_large_table_is_shared_and_a_repeated_weight_is_not_written_out():
     table, row = ok.Parameter("table", (100_000, 4)), ok.Parameter("row", (1000,))
     square = ok.exp(row[:, None] * row) + ok.input("x", ())
@@ -84,6 +92,19 @@ def test_a_loaded_model_follows_weights_that_are_set_or_trained(saved, backend):
     bias = model.program.variables["out.bias"]
     ok.Executor(backend, scope=ok.Scope(parent=model.executor.scope)).run(ok.Program({}, {bias: bias + 2}))
     np.testing.assert_allclose(model.predict(feeds)["y"], before + 2, atol=1e-6)
+
+    model = ok.load(saved, backend=backend)
+    model.predict(feeds)
+    model.executor.scope.storage("out.bias")[...] += 3
+    np.testing.assert_allclose(model.predict(feeds)["y"], before + 3, atol=1e-6)
+
+
+def test_two_programs_of_a_loaded_model_leave_its_table_where_it_is(saved, backend):
+    model, feeds = ok.load(saved, backend=backend), {"ids": np.array([3, 4])}
+    model.predict(feeds)
+    table = model.executor.scope.held("table.weight")
+    model.executor.run(model.program.outputs["y"].sum(), feeds)
+    assert model.executor.scope.held("table.weight") is table
 
 
 def test_a_large_table_is_mapped_and_its_file_never_changes(saved, monkeypatch):

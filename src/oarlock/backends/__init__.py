@@ -57,6 +57,9 @@ class Resident(ABC):
     @abstractmethod
     def store(self, array: Array) -> None: ...
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.fetch(), dtype)
+
 
 class Backend(Protocol):
     @property

@@ -78,10 +78,11 @@ def batch_symbol(program: Program) -> str | None:
 
 def guessed_feeds(model: SavedModel, rows: int, seed: int = 0) -> Iterator[Feeds]:
     """Feeds of the right types, with ids inside the tables that they index. Each guess is more timid than the last."""
-    program = model.program
+    program, scope = model.program, model.executor.scope
     held: Bindings = {}
     for variable in program.variables.values():
-        for size, actual in zip(variable.shape, model.executor.scope.provide(variable).shape, strict=True):
+        scope.initialize(variable)
+        for size, actual in zip(variable.shape, scope.held(variable.name).shape, strict=True):
             held |= {symbol.name: actual for symbol in symbols_of(size)}
     limits = {"ids": model.schema.table_rows} if isinstance(model.schema, SlotSchema) else _id_limits(program, held)
     for length, most in _GUESSES:

@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.graph import Initializer, Value, ops
 from oarlock.graph.node import refuse
+from oarlock.graph.ops.composites import CONVOLUTION
 from oarlock.graph.ops.windows import OverlapAdd
 from oarlock.graph.sizes import Size, resolve_shape
 from oarlock.nn.dense import Affine
@@ -190,7 +191,7 @@ def conv(
     def gradient(g: Value, y: Value, x: Value, weight: Value) -> list[Value]:
         return [shape.to_input(g, weight), shape.to_weight(x, g)]
 
-    return channels_first(ops.composite("conv", shape.forward, channels_last(x), weight, gradient=gradient))
+    return channels_first(ops.composite(CONVOLUTION, shape.forward, channels_last(x), weight, gradient=gradient))
 
 
 def conv_transpose(

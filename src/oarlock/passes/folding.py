@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.graph import Array, Program, Value, ops
 from oarlock.graph.body import mentioned_symbols
 from oarlock.graph.node import Node, evaluate, rewrite, walk
-from oarlock.graph.ops.composites import Composite
+from oarlock.graph.ops.composites import CONVOLUTION, Composite
 from oarlock.graph.ops.elementwise import Elementwise, apply
 from oarlock.graph.ops.indexing import Take
 from oarlock.graph.ops.markers import Named
@@ -30,7 +30,7 @@ def fold_weights(program: Program, state: Mapping[str, Array]) -> Program:
     """`program` for the weights in `state` as they are now. Large tables and whatever it updates stay variables."""
     looked_up = {node.inputs[0].key for node in program.nodes if isinstance(node.op, Take)}
     arrays = {
-        variable.key: state[name]
+        variable.key: np.asarray(state[name])
         for name, variable in program.variables.items()
         if name not in program.updates
         and variable.shape == state[name].shape
@@ -131,7 +131,7 @@ def _has_weight_columns(node: Node) -> bool:
     op = node.op
     if isinstance(op, Einsum):
         return op.result[-1:] == op.right[-1:] not in op.left and node.inputs[1].dtype == node.outputs[0].dtype
-    return isinstance(op, Composite) and op.name == "conv"
+    return isinstance(op, Composite) and op.name == CONVOLUTION
 
 
 def _along(x: Value, axis: int) -> Value | None:

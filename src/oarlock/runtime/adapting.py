@@ -40,7 +40,7 @@ def adapted(
     for name, variable in program.variables.items():
         array: Any = held[name]
         is_typed = array.dtype == halves.get(name, variable.dtype)
-        if isinstance(array, Resident) and (frozen or array.home != home or not is_typed):
+        if isinstance(array, Resident) and (array.home != home or not is_typed):
             array = array.fetch()
         if not is_typed:
             array = converted(array, halves[name]) if name in halves else conform(name, array, variable)

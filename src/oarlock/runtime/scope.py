@@ -76,6 +76,7 @@ class Scope(MutableMapping[str, Array]):
         """The tensor itself, to change in place. One that is on a device comes back from there, which is slow."""
         if isinstance(held := self.held(name), Resident):
             self.move(name, held := held.fetch())
+        self.note_write()
         return held
 
     def move(self, name: str, array: Array | Resident) -> None:
@@ -87,9 +88,9 @@ class Scope(MutableMapping[str, Array]):
             self.clock.ticks += 1
 
     def provide(self, variable: Variable) -> Array:
-        """The variable's storage, initialised if this is its first use."""
+        """A `view` of the variable, initialised if this is its first use."""
         self.initialize(variable)
-        return self.storage(variable.name)
+        return self.view(variable.name)
 
     def initialize(self, variable: Variable) -> None:
         """Unless the scope has it already."""

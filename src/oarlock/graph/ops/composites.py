@@ -13,6 +13,9 @@ from oarlock.graph.sizes import Bindings
 from oarlock.graph.types import Array, Type
 from oarlock.graph.value import Value
 
+CONVOLUTION = "nn.conv"
+"""Folding relies on what this composite computes, so its name is one that users would not give their own."""
+
 
 @dataclass(frozen=True)
 class Composite(Op):

@@ -73,6 +73,7 @@ def start_from_vectors(task: Task, encoder: Encoder, scope: Scope, tell: Callabl
         if isinstance(feature, Category) and feature.vectors:
             if _EMBEDDINGS not in task.fields.tables:
                 raise JobError(f"{feature.name} has pretrained vectors, and this model has no embeddings to start")
-            found = load_vectors(encoder, feature, scope.provide(task.fields.tables[_EMBEDDINGS].weight))
+            scope.initialize(table := task.fields.tables[_EMBEDDINGS].weight)
+            found = load_vectors(encoder, feature, scope.storage(table.name))
             keys = len(encoder.vocabularies[feature.name])
             tell(f"{feature.name}: {found:,} of {keys:,} keys start from the vectors in {feature.vectors}.")

@@ -117,3 +117,37 @@ def test_whole_numbers_may_differ_only_rarely():
     assert replay(samples, wrong_in(2), 1e-5).tipped == 2
     with pytest.raises(ExportError, match="in 6 of 1,000 places"):
         replay(samples, wrong_in(6), 1e-5)
+    assert replay(samples, wrong_in(6), 0.01).tipped == 6
+
+
+def test_a_model_loaded_in_mixed_precision_is_held_to_its_float32_scores(copy, tmp_path):
+    model_of(score=nn.Linear(32)(ok.input("x", ("batch", 32)))).save(tmp_path / "model")
+    mixed = ok.load(tmp_path / "model", backend="reference", precision="bfloat16")
+    assert ok.export(mixed, tmp_path / "out", "copy").replay.difference == 0
+
+
+def test_saving_and_shrinking_keep_a_models_state_and_its_update(tmp_path):
+    y, total = nn.Embedding(9, 8)(ok.input("ids", ("batch",), "int64")).sum(1), ok.Variable("total", ())
+    model = model_of(score=ok.accrue(y + total, total, y.sum()))
+    model.executor.scope["total"] = np.float32(0)
+    model.save(tmp_path / "model")
+    assert ok.shrink(tmp_path / "model", tmp_path / "small").largest_change < 0.05
+    small = ok.load(tmp_path / "small", backend="reference")
+    assert small.executor.scope["total"] == 0
+    first, second = (small.predict({"ids": [3]})["score"] for _ in range(2))
+    assert second == 2 * first != 0
+
+
+def test_a_huge_score_does_not_excuse_the_others():
+    x = ok.input("x", ("batch", 4))
+    samples = take_samples(model_of(masked=ok.where(ok.arange(4) == 0, x, -1e9), large=x * 1e6 - 5e5))
+
+    def off_by(error):
+        return lambda feeds: {
+            "masked": np.where(np.arange(4) == 0, feeds["x"] + error, -1e9),
+            "large": (feeds["x"].astype(float) * 1e6 - 5e5).astype(np.float32),
+        }
+
+    assert 0 < replay(samples, off_by(0), 1e-5).difference < 1e-6
+    with pytest.raises(ExportError, match="masked differs"):
+        replay(samples, off_by(2e-5), 1e-5)

@@ -13,7 +13,8 @@ import numpy as np
 from oarlock.data import SlotReader, SlotSchema
 from oarlock.data.files import read_rows_array
 from oarlock.errors import DataError, ExportError, FeedError, IdError
-from oarlock.graph import Array, Program
+from oarlock.graph import Array, Program, ops
+from oarlock.graph.node import rewrite
 from oarlock.graph.sizes import resolve
 from oarlock.graph.types import FLOATS
 from oarlock.interop.samples import Feeds, batch_symbol, guessed_feeds, made_up_rows
@@ -24,8 +25,9 @@ from oarlock.train.batches import row_counter
 BATCH_SIZES = (1, 1000)
 _MOST_ELEMENTS = 2**27
 """Of any one value. The large batch shrinks to fit, as it must for large images."""
+_USUAL_QUANTILE = 0.9
 _TIED_SHARE = 0.005
-"""Of whole-number results, such as the likeliest class, how many rounding may tip the other way."""
+"""Of whole-number results, such as the likeliest class, how many rounding may tip the other way, at the least."""
 
 Scorer = Callable[[Feeds], Mapping[str, Array]]
 """Runs an export. It is given exactly the program's inputs, contiguous and of their types; ragged ones are flat."""
@@ -43,9 +45,22 @@ class Sample:
 class Replay:
     batch_sizes: list[int]
     difference: float
-    """The largest. For an output that reaches beyond ±1, it is relative to that output's largest size."""
+    """The largest, as a share of the score's own size or of `usual_size`, whichever is more."""
     tipped: int
     """The whole-number results that differ."""
+
+
+def without_state(model: SavedModel) -> tuple[SavedModel, dict[str, Array]]:
+    """What a run updates, such as a memory, becomes the input NAME and the output NAME.next. Also gives it."""
+    program = model.program
+    if not program.updates:
+        return model, {}
+    variables = {name: program.variables[name] for name in program.updates}
+    fed = {x.key: ops.input(name, x.shape, x.dtype) for name, x in variables.items()}
+    names = [*program.outputs, *(f"{name}.next" for name in variables)]
+    pure = Program(dict(zip(names, rewrite(program.results, replacing=fed), strict=True)))
+    state = {name: model.executor.scope.provide(x).copy() for name, x in variables.items()}
+    return SavedModel(pure, model.executor, model.schema), state
 
 
 def take_samples(model: SavedModel, data: Any = None, state: Feeds | None = None, **reading: Any) -> list[Sample]:
@@ -77,9 +92,15 @@ def replay(samples: Sequence[Sample], scorer: Scorer, tolerance: float) -> Repla
                     raise _mismatch(f"{subject} differs from the model's by {difference:.2g}, over {tolerance:g}")
             else:
                 tipped += (count := int(np.count_nonzero(got != expected)))
-                if count > _TIED_SHARE * expected.size:
+                if count > max(_TIED_SHARE, tolerance) * expected.size:
                     raise _mismatch(f"{subject} differs from the model's in {count:,} of {expected.size:,} places")
     return Replay([sample.rows for sample in samples], largest, tipped)
+
+
+def usual_size(scores: Array) -> float:
+    """What rounding is in proportion to: at least 1, and unmoved by a few huge scores or a mask such as −1e9."""
+    sizes = np.unique(abs(scores[np.isfinite(scores)].astype(np.float64)))
+    return max(float(np.quantile(sizes, _USUAL_QUANTILE, method="lower")), 1) if sizes.size else 1
 
 
 def _difference(got: Array, expected: Array) -> float:
@@ -87,7 +108,8 @@ def _difference(got: Array, expected: Array) -> float:
     finite = np.isfinite(expected) & np.isfinite(got)
     if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
         return np.inf
-    return float(abs(got[finite] - expected[finite]).max(initial=0) / abs(expected[finite]).max(initial=1))
+    got, expected = got[finite], expected[finite]
+    return float((abs(got - expected) / np.maximum(abs(expected), usual_size(expected))).max(initial=0))
 
 
 def _mismatch(fault: str) -> ExportError:

@@ -14,10 +14,9 @@ from oarlock.data.files import checksum, flush_to_disk
 from oarlock.data.locks import claimed
 from oarlock.data.renaming import folder_beside, move
 from oarlock.errors import ExportError
-from oarlock.graph import Array, Program, ops
-from oarlock.graph.node import rewrite
+from oarlock.graph.types import HALVES
 from oarlock.jobs.shrinking import Shrunk, with_smaller_tables
-from oarlock.runtime import Engine
+from oarlock.runtime import Engine, Executor
 from oarlock.train import SavedModel, folders
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ def export(
     With `tables`, what is written and replayed is the model as `shrink` makes it.
     `prefix` starts the names of a C library's files and symbols.
     """
-    from oarlock.interop.replay import replay, take_samples  # `import oarlock` should not wait for these.
+    from oarlock.interop.replay import replay, take_samples, without_state  # `import oarlock` need not wait.
     from oarlock.jobs.scoring import load_for_scoring
 
     if format not in FORMATS:
@@ -76,7 +75,7 @@ def export(
     module, out = importlib.import_module(FORMATS[format]), Path(out).expanduser().resolve()
     if not isinstance(model, SavedModel):
         model = load_for_scoring(Path(model).expanduser(), Engine())
-    model, state = _without_state(model)
+    model, state = without_state(_in_float32(model))
     try:
         _check_destination(out)
         if format == "onnx" and out.is_file() and out.suffix.lower() != ".onnx":
@@ -96,17 +95,12 @@ def export(
         raise ExportError(f"{out}: cannot be written: {error.strerror or error}") from error
 
 
-def _without_state(model: SavedModel) -> tuple[SavedModel, dict[str, Array]]:
-    """What a run updates, such as a memory, becomes the input NAME and the output NAME.next. Also gives it."""
-    program = model.program
-    if not program.updates:
-        return model, {}
-    variables = {name: program.variables[name] for name in program.updates}
-    fed = {x.key: ops.input(name, x.shape, x.dtype) for name, x in variables.items()}
-    names = [*program.outputs, *(f"{name}.next" for name in variables)]
-    pure = Program(dict(zip(names, rewrite(program.results, replacing=fed), strict=True)))
-    state = {name: model.executor.scope.provide(x).copy() for name, x in variables.items()}
-    return SavedModel(pure, model.executor, model.schema), state
+def _in_float32(model: SavedModel) -> SavedModel:
+    """No export mixes precisions, so the scores that it must give are those without that."""
+    if (engine := model.executor.engine).precision not in HALVES:
+        return model
+    executor = Executor(scope=model.executor.scope, frozen=True, **engine.options | {"precision": None})
+    return SavedModel(model.program, executor, model.schema)
 
 
 def _check_destination(out: Path) -> None:

@@ -58,12 +58,12 @@ def shrink(
     about = About.read(path)
     note = f"Its tables were shrunk to {tables} after training, and the metrics below are from before that."
     about = replace(about, notes=(*about.notes, note))
-    saved_model.save(out, smaller.program.outputs, smaller.executor.scope, smaller.schema, about)
+    smaller.save(out, about)
     return shrunk
 
 
 def with_smaller_tables(model: SavedModel, storage: str, data: Any = None, **reading: Any) -> tuple[SavedModel, Shrunk]:
-    from oarlock.interop.replay import take_samples  # `import oarlock` should not wait for it.
+    from oarlock.interop.replay import take_samples, without_state  # `import oarlock` should not wait for these.
 
     if not (tables := lookup_tables(model.program)):
         raise JobError(
@@ -72,10 +72,12 @@ def with_smaller_tables(model: SavedModel, storage: str, data: Any = None, **rea
     before = {name: model.executor.scope.provide(x) for name, x in model.program.variables.items()}
     program, after = shrink_tables(model.program, before, storage)
     executor = Executor(scope=Scope.sharing(after), frozen=True, **model.executor.engine.options)
-    smaller, sample = SavedModel(program, executor, model.schema), take_samples(model, data, **reading)[-1]
+    smaller, (pure, state) = SavedModel(program, executor, model.schema), without_state(model)
+    sample = take_samples(pure, data, state, **reading)[-1]
     changes, changed = [np.empty(0)], [np.empty(0, bool)]
-    for name, got in smaller.predict(sample.feeds).items():
-        differs = (got != (expected := sample.outputs[name])).ravel()
+    scores = without_state(smaller)[0].predict(sample.feeds)
+    for got, expected in ((scores[name], sample.outputs[name]) for name in model.program.outputs):
+        differs = (got != expected).ravel()
         if got.dtype.name in FLOATS:  # Equal infinities do not differ.
             changes.append(np.subtract(got.ravel(), expected.ravel(), np.zeros(got.size), where=differs))
         else:

@@ -66,9 +66,9 @@ class SavedModel:
         parts = [self.encoder.with_item_keys(self.predict(batch)) for batch in batches]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.program.outputs}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], about: About | None = None) -> None:
         """Writes the folder that `load` reads."""
-        save(Path(path), self.program.outputs, self.executor.scope, self.schema)
+        _write(Path(path), self.program, self.executor.scope, self.schema, about)
 
 
 def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack[EngineOptions]) -> SavedModel:
@@ -118,8 +118,12 @@ def read_weights(path: Path) -> dict[str, Array]:
 def save(
     path: Path, outputs: Mapping[str, Value], scope: Scope, schema: Schema | None = None, about: About | None = None
 ) -> None:
+    _write(path, Program(outputs), scope, schema, about)
+
+
+def _write(path: Path, program: Program, scope: Scope, schema: Schema | None, about: About | None) -> None:
     record = {folders.ABOUT: about.write} if about else {}
-    folders.write_folder(path, {**model_writers(Program(outputs), scope, schema), **record})
+    folders.write_folder(path, {**model_writers(program, scope, schema), **record})
 
 
 def model_writers(program: Program, scope: Scope, schema: Schema | None, but: Collection[str] = ()) -> folders.Writers:

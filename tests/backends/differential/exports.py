@@ -1,7 +1,7 @@
 """Exported programs as back ends. State goes in as feeds, and comes back as outputs."""
 
 import oarlock as ok
-from oarlock.jobs.export import _without_state
+from oarlock.interop.replay import without_state
 from tests.interop.c.programs import Driver, model_of
 
 
@@ -12,7 +12,7 @@ class ExportBackend:
         self.folder, self.target = folder, target
 
     def compile(self, program, state, *, timed=False):
-        model, carried = _without_state(model_of(program, ok.Scope(state)))
+        model, carried = without_state(model_of(program, ok.Scope(state)))
         score = self._in_onnx_runtime(model) if self.target == "onnx" else self._under_qemu(model)
 
         def run(feeds, sizes):

@@ -146,6 +146,13 @@ def test_numbers_and_times_are_read_alike(cells, column):
         assert_same_feeds(reply, cells.expected(rows))
 
 
+@pytest.mark.parametrize("column", ["point", "comma", "whole"])
+def test_a_double_printed_as_the_docs_say_keeps_its_value(cells, column):
+    printed = f"{1.125:.17e}"  # As 1.125, it would be 1125 after training with decimal commas.
+    for reply, rows in cells(column, [printed], [printed.replace(".", ",")]):
+        assert_same_feeds(reply, cells.expected(rows | {column: [1.125]}))
+
+
 @pytest.mark.parametrize("column", ["point", "comma", "when"])
 def test_damaged_text_is_refused_or_read_alike(cells, column):
     generator, texts = random.Random(column), set()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oarlock.jobs.export import _without_state
+from oarlock.interop.replay import without_state
 from tests.backends.test_ops import GROUPS, SPECIAL, assert_values, value_program
 from tests.interop.c.programs import ARM, EVERYTHING, Driver, model_of
 
@@ -12,6 +12,6 @@ SHARE = [(SPECIAL, "float32"), *GROUPS[3::29]]
 @pytest.mark.parametrize("target", ARM)
 @pytest.mark.parametrize(("family", "dtype"), GROUPS if EVERYTHING else SHARE)
 def test_values(tmp_path, target, family, dtype):
-    model, state = _without_state(model_of(value_program(family, dtype)))
+    model, state = without_state(model_of(value_program(family, dtype)))
     driver = Driver(model, tmp_path / "library", target)
     assert_values(lambda feeds: driver.ask(driver.tensors(feeds | state))[0].outputs, family, dtype)

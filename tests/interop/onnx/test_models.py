@@ -127,7 +127,9 @@ def test_tagging_and_reading(operators):
 
 def test_translation_by_beam_search(operators, monkeypatch):
     monkeypatch.setattr("oarlock.interop.replay.BATCH_SIZES", (1, 20))
-    assert operators(translate.build(30, 20, 8)[1].outputs("best"), (1, 20))["Loop"] == 3
+    with ok.namespace():  # Names seed the weights, and some weights bring two beams within rounding of each other.
+        _, best = translate.build(30, 20, 8)
+    assert operators(best.outputs("best"), (1, 20))["Loop"] == 3
 
 
 def test_a_memory_is_an_input_and_an_output(tmp_path):

@@ -23,7 +23,7 @@ from oarlock.interop.c.interface import Interface
 from oarlock.interop.c.platforms import Platform, find_platform
 from oarlock.interop.c.syntax import Sources, defines, quoted, table
 from oarlock.interop.c.weights_file import HEADER_BYTES, MAGIC, WeightsFile
-from oarlock.interop.replay import Sample, Scorer
+from oarlock.interop.replay import Sample, Scorer, usual_size
 from oarlock.runtime.feeds import bind_sizes
 from oarlock.runtime.inference import freeze
 from oarlock.train import SavedModel, folders
@@ -151,6 +151,7 @@ class CLibrary:
         with path.open("wb") as file:
             for sample in self._samples:
                 arrays = [sample.feeds[name] for name in self.program.inputs]
-                arrays += [sample.outputs[name] for name in self.program.outputs]
+                for scores in (sample.outputs[name] for name in self.program.outputs):
+                    arrays += [np.array(usual_size(scores), np.float64), scores]
                 if not file.tell() or sum(array.nbytes for array in arrays) <= _MOST_SAMPLE_BYTES:
                     file.writelines(np.array(array.shape, np.int64).tobytes() + array.tobytes() for array in arrays)

@@ -3,7 +3,8 @@
  *   example model.weights samples.bin [CALLERS [THREADS]]
  *
  * CALLERS threads share the weights, and each has a context that uses THREADS cores. For each batch, the samples
- * hold every input and then every output: its shape in int64, and its data.
+ * hold every input and then every output: its shape in int64, and its data. Before an output, a double gives the
+ * usual size of its results.
  */
 #include "model.h"
 
@@ -37,21 +38,20 @@ static model_tensor read_tensor(FILE *file, const model_signature *signature)
 }
 
 $elements
-/* Beyond 1, relative to the largest result. Rounding may tip a few whole numbers, such as the likeliest class. */
-static double difference(const model_tensor *got, const model_tensor *expected)
+/* Relative to the result or the usual size. Rounding may tip a few whole numbers, such as the likeliest class. */
+static double difference(const model_tensor *got, const model_tensor *expected, double usual)
 {
-    double worst = 0, largest = 1;
+    double worst = 0;
     size_t count = elements(got), unequal = 0;
     if (count != elements(expected)) return INFINITY;
     for (size_t place = 0; place < count; place++) {
         double a = element(got, place), b = element(expected, place);
-        if (isfinite(b)) largest = fmax(largest, fabs(b));
         if (a == b || (isnan(a) && isnan(b))) continue;
-        worst = fmax(worst, isfinite(a - b) ? fabs(a - b) : INFINITY);
+        worst = fmax(worst, isfinite(a - b) ? fabs(a - b) / fmax(fabs(b), usual) : INFINITY);
         unequal++;
     }
-    if (got->type > MODEL_INT64) return worst / largest;
-    return unequal > count / 200 ? INFINITY : 0;
+    if (got->type > MODEL_INT64) return worst;
+    return unequal > count / 200 && (double)unequal > $tolerance * (double)count ? INFINITY : 0;
 }
 
 static void *score_samples(void *result)
@@ -67,8 +67,10 @@ static void *score_samples(void *result)
         for (int input = 0; input < MODEL_INPUTS; input++) inputs[input] = read_tensor(file, &model_inputs[input]);
         if (model_run(context, inputs, outputs, &error)) stop(error.message);
         for (int output = 0; output < MODEL_OUTPUTS; output++) {
+            double usual;
+            if (fread(&usual, sizeof usual, 1, file) != 1) stop("the samples are cut short");
             model_tensor expected = read_tensor(file, &model_outputs[output]);
-            *worst = fmax(*worst, difference(&outputs[output], &expected));
+            *worst = fmax(*worst, difference(&outputs[output], &expected, usual));
             free((void *)expected.data);
         }
         for (int input = 0; input < MODEL_INPUTS; input++) free((void *)inputs[input].data);

@@ -40,6 +40,7 @@ def quiet_settings() -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray swaps loopback for the routable address.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1/",  # A head reports that reports are off.
+        "RAY_worker_niceness": "0",  # Otherwise any other busy program gets nearly all of a core.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _token(),
     }

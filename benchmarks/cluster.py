@@ -1,9 +1,10 @@
 """Training on Ray, in a network namespace that has only loopback. Needs Linux and iproute2.
 
-    python benchmarks/cluster.py [speed] [phases] [accuracy] [kills] [table] [--data FOLDER]
+    python benchmarks/cluster.py [speed] [phases] [scale] [accuracy] [kills] [table] [--data FOLDER]
 
 speed     one and two one-core workers on xDeepFM, and two on DeepFM beside PyTorch's DDP
-phases    bytes and time of a step by phase and by way of exchanging, and what follows for more workers
+phases    the time of a step of two workers, by phase and by way of exchanging
+scale     the bytes and times that grow with the workers, and the rates that follow from them
 accuracy  test AUC after an epoch of DeepFM, for each way of training
 kills     a worker, a table shard and the driver, each killed at a random step, ten times over
 table     the memory of a worker beside a table of 100 million rows
@@ -12,6 +13,7 @@ table     the memory of a worker beside a table of 100 million rows
 import argparse
 import json
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -19,6 +21,7 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -35,13 +38,16 @@ import oarlock as ok
 from oarlock import nn, optim
 from oarlock.cluster import Cluster
 from oarlock.cluster.session import connected
+from oarlock.cluster.shares import Divider, batch_size_of, deferred
 from oarlock.jobs.paddlerec import PaddleRecJob
+from oarlock.passes.cut import SHARE, cut
 from oarlock.runtime import Engine
 from tests.cluster.isolation import is_isolated, isolated, packets_without_a_route
 
 ONE_CORE = Engine(threads=1)
 BATCH = 512
 COUNTED_ROWS = 200 * BATCH
+LINK_BYTES_PER_SECOND, HOP_SECONDS = 1.25e9, 50e-6  # Assumed: 10 Gbit/s.
 
 
 def job_trainer(model, *settings):
@@ -133,6 +139,37 @@ def phases(folder):
                     spent = {name: (x - before.get(name, 0)) / steps * 1e3 for name, x in cluster.seconds.items()}
                     times = ", ".join(f"{name} {x:.2f}" for name, x in spent.items())
                     print(f"{model}, {way}: {report.seconds / steps * 1e3:.2f} ms a step ({times})")
+
+
+def scale(folder):
+    def seconds(work, *arguments):
+        return min(timeit.repeat(partial(work, *arguments), number=1, repeat=7))
+
+    data = clicks(folder, "train", 102_400)
+    places, parse = deferred(reader(data))
+    located = list(places)
+    for model in ("xdeepfm", "deepfm"):
+        job = PaddleRecJob(job_file(model))
+        loss, executor = job.task.loss, ok.Executor(threads=1)
+        size = batch_size_of(program := ok.Program({"loss": loss}))
+        step = cut({"loss": loss}, partial(job.optimizer.updates, loss, None), size)
+        update, compute = executor.compile(step.update), executor.compile(step.compute)
+        sent = [compute(parse(batch) | {SHARE: 1 / 8}) for batch in located[:8]]
+        dense, rows = (sum(sent[0][name].nbytes for name in names) for names in (step.summed, step.listed))
+        of_eight = sent[0] | {name: np.concatenate([each[name] for each in sent]) for name in step.listed}
+        fixed = seconds(lambda compute=compute: compute(parse(located[0]) | {SHARE: 1.0})) + seconds(update, sent[0])
+        updating = max(seconds(update, of_eight) - seconds(update, sent[0]), 0) / 7
+        divided = partial(Divider(program, located=True).divided, 1, located[0], size, 1)
+        dealing = seconds(list, places) / len(located) + seconds(lambda divided=divided: pickle.dumps(list(divided())))
+        print(f"{model}: {dense / 1e6:.2f} MB dense, {rows / 1e6:.2f} MB of rows, {fixed * 1e3:.1f} ms alone")
+        print(f"  for each further worker: {updating * 1e3:.2f} ms of update, {dealing * 1e3:.2f} ms at the driver")
+        for count in (8, 64, 512):
+            reducing = 2 * (count - 1) * (HOP_SECONDS + dense / count / LINK_BYTES_PER_SECOND)
+            gathering = (count - 1) * (HOP_SECONDS + rows / LINK_BYTES_PER_SECOND)
+            parts = fixed, reducing, gathering, (count - 1) * updating
+            total = max(sum(parts), count * dealing)
+            terms = " + ".join(f"{part * 1e3:.1f}" for part in parts)
+            print(f"  {count} workers: {terms} ms, {count * BATCH / total:,.0f} rows a second, {fixed / total:.0%}")
 
 
 def accuracy(folder):
@@ -256,7 +293,7 @@ def role(name, *arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, phases, accuracy, kills, table)}
+    parts = {part.__name__: part for part in (speed, phases, scale, accuracy, kills, table)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from oarlock.data.files import unreadable
 from oarlock.data.slot_parser import ParsedRows, SlotParser
 from oarlock.data.slot_reader import SlotReader
-from oarlock.data.text_blocks import PADDING_BYTES, TextBlock, read_blocks
+from oarlock.data.text_blocks import PADDING_BYTES, TextBlock, block_of, read_blocks
 from oarlock.errors import DataError
 
 PLACES = "places"
@@ -24,6 +24,11 @@ class SlotPlaces(SlotReader):
 
     def __init__(self, reader: SlotReader) -> None:
         vars(self).update(vars(reader))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker loads the parser's code when it is given this, and not in its first step."""
+        vars(self).update(state)
+        SlotParser(self.schema, self.labelled).parse(block_of(b""))
 
     @staticmethod
     def suits(reader: object) -> bool:

@@ -45,6 +45,7 @@ class Client:
         answers = ray.get(list(pull.calls))
         for place, request in enumerate(pull.requests):
             while answers[place] is None:
+                self.settle()  # The step that is awaited may be one of this worker's that has failed.
                 time.sleep(_POLL_SECONDS)
                 answers[place] = ray.get(self._call(place, "pull", *request))
         rows = {}

@@ -5,6 +5,7 @@ Gloo's threads would have to wait for a core that a worker is using, which can t
 
 from __future__ import annotations
 
+import secrets
 import tempfile
 import threading
 import time
@@ -22,7 +23,7 @@ from oarlock.graph import Array
 MOST_SHARING = 8
 """With more workers, reading everyone's gradients takes longer than an all-reduce."""
 _EAGER_SECONDS = 0.02
-_ROUND, _LEFT, _WIDTHS = 0, 1, 2
+_ROUND, _LEFT, _AREAS = 0, 1, 2
 _BOARD_WORDS = 16  # For each worker, so that no two write to one cache line.
 
 
@@ -32,6 +33,8 @@ class SharingGroup:
     def __init__(self, meeting: str, rank: int, processes: Sequence[int], patience: float) -> None:
         self._meeting, self._rank, self._processes, self._patience = meeting, rank, processes, patience
         self._areas: list[Array] = [np.empty((2, 0), np.uint8)] * len(processes)
+        self._names = [0] * len(processes)
+        """Of the areas. They are random, so that no other user can make the files first."""
         self._sums: list[Array] = []
         self._round = 0
         self._lock = threading.Lock()
@@ -49,19 +52,20 @@ class SharingGroup:
         half, rank, older = self._round % 2, self._rank, len(self._unopened) * (self._round > 1)
         arrays = [np.array(list(map(len, joined)), np.int64), *summed, *joined]
         if (needed := room_needed(arrays)) > self._areas[rank].shape[1]:
-            self._areas[rank] = self._created(f"{rank}-{2 * needed}", (2, 2 * needed), np.uint8)
+            self._names[rank] = secrets.randbits(63)
+            self._areas[rank] = self._created(self._names[rank], (2, 2 * needed), np.uint8)
         pack(self._areas[rank][half], arrays)
-        self._board[rank, _WIDTHS + half] = self._areas[rank].shape[1]
+        self._board[rank, _AREAS + half] = self._names[rank]
         self._meet()
         self._remove(older)
         parts = []
-        for other, width in enumerate(self._board[:, _WIDTHS + half].tolist()):
-            if width != self._areas[other].shape[1]:
+        for other, name in enumerate(self._board[:, _AREAS + half].tolist()):
+            if name != self._names[other]:
                 try:
-                    area = np.memmap(self._path(f"{other}-{width}"), np.uint8, "r", shape=(2, width))
+                    area = np.memmap(self._path(name), np.uint8, "r")
                 except FileNotFoundError:
                     raise Halted("a worker has left") from None
-                self._areas[other] = np.asarray(area)
+                self._names[other], self._areas[other] = name, np.asarray(area).reshape(2, -1)
             room = self._areas[other][half]
             lengths = np.ndarray(len(joined), np.int64, room).tolist()
             shapes = [*(x.shape for x in arrays[: 1 + len(summed)]), *with_lengths(joined, lengths)]
@@ -99,10 +103,10 @@ class SharingGroup:
         except psutil.NoSuchProcess:
             return True
 
-    def _path(self, name: str) -> Path:
+    def _path(self, name: object) -> Path:
         return Path(tempfile.gettempdir(), f"oarlock-{self._meeting}-{name}")
 
-    def _created(self, name: str, shape: tuple[int, int], dtype: type) -> Array:
+    def _created(self, name: object, shape: tuple[int, int], dtype: type) -> Array:
         (path := self._path(name)).touch(0o600)
         self._unopened.append(path)
         with path.open("r+b") as file:

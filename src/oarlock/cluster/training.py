@@ -105,7 +105,8 @@ class ClusterRun(Run):
             started = clock()
             every = self._save_steps
             due = (saved // every + 1) * every if every else math.inf
-            pausing = growing or self._interrupt.requested or started >= self._save_at
+            timely = started >= self._save_at and bool(ledger.out or cursor.step > saved)
+            pausing = timely or growing or self._interrupt.requested
             while not pausing and self._send(ledger, due - cursor.step - sum(map(len, ledger.out))):
                 pass
             if ledger.out:
@@ -116,7 +117,7 @@ class ClusterRun(Run):
                 self._save_live()
                 self._take_back()
                 raise KeyboardInterrupt
-            elif cursor.step == due or started >= self._save_at:
+            elif timely or cursor.step == due:
                 self._save_live()
                 saved = cursor.step
             else:

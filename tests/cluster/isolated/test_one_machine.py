@@ -2,6 +2,7 @@
 
 import os
 import signal
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -137,6 +138,12 @@ class TestThreeWorkers(Synchronous):
         assert 0 < left == 600 - round(float(trainer.scope["all_uses"]))
         assert_each_row_once(resumed, 600)
 
+    def test_checkpoints_by_time_do_not_crowd_out_the_steps(self, tmp_path):
+        trainer = tally_trainer(30)
+        trainer.fit(tally_batches(30, 6), checkpoints=Checkpoints(tmp_path, timedelta(microseconds=1)))
+        assert_each_row_once(trainer, 30)
+        assert len(list(tmp_path.glob("step-*"))) == 2
+
     def test_divergence_is_never_skipped(self):
         data = tally_batches(60, 6)
         data[2]["sizes"][0] = np.nan
@@ -214,6 +221,12 @@ class TestAsynchronous:
         trainer.fit([{"x": [1.0]}] * 100)
         assert trainer.scope["clock"] == 100
         assert max(event.step - 1 - event.values["seen"] for event in steps) in (1, 2, 3)
+
+    def test_a_gradient_that_a_server_refuses_stops_the_job(self):
+        x, weight = ok.input("x", ("batch",)), ok.Parameter("weight", (), nn.init.constant(1))
+        trainer = ok.Trainer(ok.sqrt(x * weight).mean(), optim.SGD(1e-3), **ENGINE.options)
+        with pytest.raises(NonFiniteError, match="the gradient of weight is not finite"):
+            trainer.fit([{"x": [float(step != 40)]} for step in range(200)])
 
     def test_a_killed_worker_loses_no_row(self, cluster):
         trainer = tally_trainer(1000)

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from importlib.util import find_spec
 from pathlib import Path
@@ -46,7 +47,7 @@ def test_the_images_have_the_pinned_ray_and_extras_that_exist():
         assert all((ROOT / source).exists() for source in sources.split())
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.skipif(sys.platform == "win32" or not shutil.which("bash"), reason="needs bash")
 @pytest.mark.parametrize("script", ["ssh.sh", "with-head.sh", "slurm.sbatch"])
 def test_a_script_parses(script):
     assert subprocess.run(["bash", "-n", DEPLOY / script]).returncode == 0

@@ -1,6 +1,7 @@
 """Ray is only ever started in a network namespace that has nothing but loopback."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -26,7 +27,8 @@ def isolated(*command):
 
 
 def can_isolate():
-    return sys.platform == "linux" and not subprocess.run(isolated("true"), capture_output=True).returncode
+    has_tools = sys.platform == "linux" and all(map(shutil.which, ("unshare", "ip")))
+    return has_tools and not subprocess.run(isolated("true"), capture_output=True).returncode
 
 
 def listeners():

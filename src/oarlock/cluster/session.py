@@ -27,6 +27,8 @@ Environment = Mapping[str, str | None]
 
 _HOMES = ("HOME", "USERPROFILE")
 _CONNECT_SECONDS = 10
+_SHORT_FOLDER = "/tmp" if sys.platform == "darwin" else None
+"""Under macOS's usual temporary folder, the paths of Ray's sockets would pass their limit of 103 bytes."""
 
 
 def require(*modules: str) -> None:
@@ -79,7 +81,8 @@ def connected(address: str | None, cores: int, gpus: Sequence[int]) -> Iterator[
 
 
 def _start(cores: int, gpus: Sequence[int], stack: ExitStack) -> Environment:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="oarlock-", ignore_cleanup_errors=True)))
+    temporary = tempfile.TemporaryDirectory(prefix="oarlock-", dir=_SHORT_FOLDER, ignore_cleanup_errors=True)
+    folder = Path(stack.enter_context(temporary))
     stack.enter_context(environment(quiet_settings()))
     import ray
     from ray._private import ray_constants

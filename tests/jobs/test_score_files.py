@@ -41,3 +41,10 @@ def test_a_failure_leaves_the_earlier_file(tmp_path):
         write_scores(path, failing())
     assert path.read_bytes() == b"earlier"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("ending", ["csv", "npy", "parquet"])
+def test_bfloat16_is_written_as_float32(tmp_path, ending):
+    for dtype in ("bfloat16", "float32"):
+        write_scores(tmp_path / f"{dtype}.{ending}", [{"score": np.array([1.5, -3]).astype(dtype)}])
+    assert (tmp_path / f"bfloat16.{ending}").read_bytes() == (tmp_path / f"float32.{ending}").read_bytes()

@@ -35,7 +35,12 @@ def check_format(path: Path, columns: int) -> None:
 
 def write_scores(path: Path, batches: Iterable[Columns]) -> None:
     with written_aside(path) as aside:
-        _WRITERS[path.suffix.lower()](aside, batches)
+        _WRITERS[path.suffix.lower()](aside, ({name: _storable(x) for name, x in each.items()} for each in batches))
+
+
+def _storable(column: Any) -> Any:
+    """None of the formats knows bfloat16."""
+    return column.astype(np.float32) if isinstance(column, np.ndarray) and column.dtype.name == "bfloat16" else column
 
 
 def _write_table(delimiter: str, path: Path, batches: Iterable[Columns]) -> None:

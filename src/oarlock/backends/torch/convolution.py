@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from oarlock.backends.torch.frame import Frame, fitted
-from oarlock.backends.torch.reductions import grouped, letters, ungrouped
+from oarlock.backends.torch.reductions import grouped, ungrouped
 from oarlock.backends.torch.tasks import Task
 from oarlock.backends.torch.tensors import torch_dtype
 from oarlock.graph import Value
 from oarlock.graph.node import Node
 from oarlock.graph.ops.reductions import Einsum
-from oarlock.graph.ops.views import Concat, Slice
 from oarlock.graph.ops.windows import OverlapAdd, Windows
-from oarlock.graph.sizes import resolve, resolve_shape, upper_bound
+from oarlock.graph.sizes import upper_bound
 from oarlock.graph.types import FLOATS
-from oarlock.passes.simplify import uniform_value
+from oarlock.passes.convolutions import Roles, is_regular, unpaddings
 
 
 def claim_convolution(node: Node) -> Task | None:
@@ -29,13 +29,13 @@ def claim_convolution(node: Node) -> Task | None:
             if isinstance(windows := seen.node.op, Windows) and suits_library(windows, seen.node.inputs[0], other):
                 source, padding = unpadded(windows, seen.node.inputs[0], 0)
                 for gives_weight, (weight, result) in enumerate([(theirs, op.result), (op.result, theirs)]):
-                    if (found := _Convolution(windows, padding, mine, weight, result)).is_one:
+                    if (found := _Convolution(windows, padding, mine, weight, result)).is_convolution:
                         return Task(found.to_weight if gives_weight else found.forward, [source, other])
     elif isinstance(op, OverlapAdd) and isinstance(spread := node.inputs[0].node.op, Einsum):
         windows = op.windows(node.inputs[0].type)
         for (mine, g), (theirs, other) in _both_ways(spread, node.inputs[0].node):
             found = _Convolution(windows, [0] * len(op.lengths), spread.result, theirs, mine)
-            if found.is_one and suits_library(windows, node.outputs[0], g, other):
+            if found.is_convolution and suits_library(windows, node.outputs[0], g, other):
                 return Task(found.to_input, [g, other])
     return None
 
@@ -46,49 +46,21 @@ def _both_ways(op: Einsum, node: Node) -> list[list[tuple[str, Value]]]:
 
 
 def suits_library(op: Windows, source: Value, *others: Value) -> bool:
-    """Every window over up to three fixed axes of floats, with no size that depends on data."""
-    fixed = (*op.counts, *op.taps, *source.shape[op.axis : op.axis + len(op.counts)])
-    return (
-        source.dtype in FLOATS
-        and len(op.counts) <= 3
-        and all(isinstance(size, int) and size > 0 for size in fixed)
-        and all(
-            resolve(room, {}) < stride for room, stride in zip(op.requirements([source.type]), op.strides, strict=True)
-        )
-        and all(upper_bound(size) == size for x in (source, *others) for size in x.shape)
-    )
+    """Regular windows over floats, with no size that depends on data."""
+    sizes = (size for x in (source, *others) for size in x.shape)
+    return source.dtype in FLOATS and is_regular(op, source) and all(upper_bound(size) == size for size in sizes)
 
 
 def unpadded(op: Windows, x: Value, fill: float) -> tuple[Value, list[int]]:
     """What `x` was padded or cut from, and the padding of both ends that gives the same windows over that."""
-    counts, taps = resolve_shape(op.counts, {}), resolve_shape(op.taps, {})
-    padding, open_ended = [0] * len(counts), [True] * len(counts)
-    while isinstance(step := x.node.op, Concat | Slice) and 0 <= (n := step.axis - op.axis) < len(counts):
-        pieces = x.node.inputs
-        kept = [place for place, piece in enumerate(pieces) if uniform_value(piece) != fill]
-        if len(kept) != 1 or not all(isinstance(piece.shape[step.axis], int) for piece in pieces):
-            break
-        if isinstance(step, Slice) and not ((step.start, step.step) == (0, 1) and open_ended[n]):
-            break
-        before = padding[n] + sum(resolve(piece.shape[step.axis], {}) for piece in pieces[: kept[0]])
-        spare = resolve(pieces[kept[0]].shape[step.axis], {}) + 2 * before - (taps[n] - 1) * op.dilations[n] - 1
-        if spare // op.strides[n] + 1 != counts[n]:
-            break
-        x, padding[n], open_ended[n] = pieces[kept[0]], before, open_ended[n] and kept[0] == len(pieces) - 1
-    return x, padding
+    axes = range(len(op.counts))
+    *_, last = takewhile(lambda each: all(each.may_be_even(op, n) for n in axes), unpaddings(op, x, fill))
+    return last.source, list(last.before)
 
 
-class _Convolution:
-    """The roles of the letters where `windows`, contracted with `weight`, gives `result`."""
-
+class _Convolution(Roles):
     def __init__(self, op: Windows, padding: Sequence[int], windows: str, weight: str, result: str) -> None:
-        rank = len(op.counts)
-        middle, end = op.axis + rank, op.axis + 2 * rank
-        self.space, self.taps, rest = windows[op.axis : middle], windows[middle:end], windows[: op.axis] + windows[end:]
-        self.is_one = not letters(self.space, weight) and not letters(self.taps, result)
-        self.source, self.weight, self.result = windows[:middle] + windows[end:], weight, result
-        self.batch, self.groups = letters(rest, lacking=weight), letters(rest, weight, result)
-        self.ins, self.outs = letters(rest, lacking=result), letters(weight, lacking=windows)
+        super().__init__(op, windows, weight, result)
         self.axes = {
             "source": [self.batch, *self.space, self.groups + self.ins],
             "weight": [self.groups + self.outs, *self.taps, self.ins],

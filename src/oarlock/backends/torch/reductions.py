@@ -12,6 +12,7 @@ from oarlock.backends.torch.frame import Frame
 from oarlock.backends.torch.tensors import torch_dtype
 from oarlock.graph.node import Node
 from oarlock.graph.ops.reductions import Einsum, Reduce
+from oarlock.passes.convolutions import letters
 
 
 def reduce(frame: Frame, op: Reduce, node: Node, x: Tensor) -> Tensor:
@@ -49,11 +50,6 @@ def _product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     if a.dtype != dtype and not a.is_cpu:
         return multiply(a, b, out_dtype=dtype)
     return multiply(a.to(dtype), b.to(dtype))
-
-
-def letters(term: str, *also_in: str, lacking: str = "") -> str:
-    """Those of `term` that are in each of `also_in`, and not in `lacking`."""
-    return "".join(c for c in term if c not in lacking and all(c in other for other in also_in))
 
 
 def grouped(x: Tensor, term: str, groups: Sequence[str]) -> Tensor:

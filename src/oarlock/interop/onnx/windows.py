@@ -4,77 +4,47 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from oarlock.graph import Value, ops
 from oarlock.graph.node import Node
 from oarlock.graph.ops.reductions import Einsum, Reduce
-from oarlock.graph.ops.views import Concat, Reshape, Slice, broadcast_axes
+from oarlock.graph.ops.views import Reshape, broadcast_axes
 from oarlock.graph.ops.windows import OverlapAdd, Windows
-from oarlock.graph.sizes import Shape, product, resolve, resolve_shape
+from oarlock.graph.sizes import Shape, product, resolve_shape
 from oarlock.interop.onnx.layout import Held, singly
 from oarlock.interop.onnx.primitives import axes_of
 from oarlock.interop.onnx.translation import Results, Translation
-from oarlock.passes.simplify import uniform_value
+from oarlock.passes.convolutions import Padded, Roles, is_regular, unpaddings
 
 
 @dataclass(frozen=True)
 class _Sliding:
     """Windows over `source`, whose padding has become an attribute."""
 
+    op: Windows
     source: Value
-    space: range
-    tap_axes: range
     attributes: dict[str, Any]
 
-
-def _fits_onnx(op: Windows, lengths: Shape, dtype: str) -> bool:
-    sizes = (*lengths, *op.counts, *op.taps)
-    return dtype == "float32" and len(lengths) <= 3 and all(isinstance(size, int) and size for size in sizes)
+    @property
+    def space(self) -> range:
+        return range(self.op.axis, self.op.axis + len(self.op.counts))
 
 
 def _sliding(windows: Value, fill: float, *, pooling: bool = False) -> _Sliding | None:
-    if not isinstance(op := windows.node.op, Windows):
+    op = windows.node.op
+    if not isinstance(op, Windows) or windows.dtype != "float32" or not is_regular(op, x := windows.node.inputs[0]):
         return None
-    x, rank = windows.node.inputs[0], len(op.counts)
-    space = range(op.axis, op.axis + rank)
-    if not _fits_onnx(op, x.shape[op.axis : space.stop], x.dtype):
-        return None
-    taps, before, after = resolve_shape(op.taps, {}), [0] * rank, [0] * rank
+    taps, rank = resolve_shape(op.taps, {}), len(op.counts)
 
-    def has_its_count(n: int, length: int) -> bool:
-        return (length - (taps[n] - 1) * op.dilations[n] - 1) // op.strides[n] + 1 == op.counts[n]
+    def is_allowed(each: Padded) -> bool:
+        return not pooling or all(max(each.before[n], each.after[n]) < taps[n] for n in range(rank))
 
-    def length(x: Value, n: int) -> int:
-        return resolve(x.shape[space[n]], {})
-
-    if not all(has_its_count(n, length(x, n)) for n in range(rank)):
-        return None
-    while isinstance(outer := x.node.op, Concat | Slice) and outer.axis in space:
-        n, pieces = space.index(outer.axis), x.node.inputs
-        if not all(isinstance(piece.shape[outer.axis], int) for piece in pieces):
-            break
-        if isinstance(outer, Slice):  # It may only cut off what no window reaches.
-            if (outer.start, outer.step, after[n]) != (0, 1, 0) or not has_its_count(
-                n, before[n] + length(pieces[0], n)
-            ):
-                break
-            x = pieces[0]
-            continue
-        real = [place for place, piece in enumerate(pieces) if uniform_value(piece) != fill]
-        if len(real) != 1:
-            break
-        ahead, behind = (sum(length(each, n) for each in part) for part in (pieces[: real[0]], pieces[real[0] + 1 :]))
-        if pooling and max(before[n] + ahead, after[n] + behind) >= taps[n]:
-            break
-        x, before[n], after[n] = pieces[real[0]], before[n] + ahead, after[n] + behind
-    after = [before[n] if has_its_count(n, length(x, n) + 2 * before[n]) else after[n] for n in range(rank)]
-    attributes = {"kernel_shape": taps, "strides": op.strides, "dilations": op.dilations, "pads": before + after}
-    return _Sliding(x, space, range(space.stop, space.stop + rank), attributes)
-
-
-def _among(letters: str, *terms: str) -> str:
-    return "".join(c for c in letters if all(c in term for term in terms))
+    *_, last = takewhile(is_allowed, unpaddings(op, x, fill))
+    pads = [*last.before, *((last.before if last.may_be_even(op, n) else last.after)[n] for n in range(rank))]
+    attributes = {"kernel_shape": taps, "strides": op.strides, "dilations": op.dilations, "pads": pads}
+    return _Sliding(op, last.source, attributes)
 
 
 def _convolution(t: Translation, node: Node, op: Einsum) -> Held | None:
@@ -82,19 +52,14 @@ def _convolution(t: Translation, node: Node, op: Einsum) -> Held | None:
     for (term, windows), (filter_term, weight) in (sides, sides[::-1]):
         if not (sliding := _sliding(windows, 0)) or not all(isinstance(size, int) and size for size in weight.shape):
             continue
-        places, taps = ("".join(term[axis] for axis in axes) for axes in (sliding.space, sliding.tap_axes))
-        if _among(places, filter_term) or _among(taps, op.result):
+        if not (roles := Roles(sliding.op, term, filter_term, op.result)).is_convolution:
             continue
-        source_term = term.replace(taps, "")
-        others = source_term.replace(places, "")
-        groups = _among(others, filter_term, op.result)
-        rows, ins = ("".join(c for c in others if c not in each) for each in (filter_term, op.result))
-        outs = "".join(c for c in filter_term if c not in term)
-        images = t.tensor(sliding.source, axes_of(source_term, rows, groups + ins, *places))
-        filters = t.tensor(weight, axes_of(filter_term, groups + outs, ins, *taps))
-        count = product(weight.shape[filter_term.index(c)] for c in groups)
+        ins, outs = roles.groups + roles.ins, roles.groups + roles.outs
+        images = t.tensor(sliding.source, axes_of(roles.source, roles.batch, ins, *roles.space))
+        filters = t.tensor(weight, axes_of(filter_term, outs, roles.ins, *roles.taps))
+        count = product(weight.shape[filter_term.index(c)] for c in roles.groups)
         result = t.build("Conv", images, filters, group=count, **sliding.attributes)
-        return Held.of(result, node.outputs[0].shape, axes_of(op.result, rows, groups + outs, *places))
+        return Held.of(result, node.outputs[0].shape, axes_of(op.result, roles.batch, outs, *roles.space))
     return None
 
 
@@ -109,7 +74,7 @@ def _transposed_convolution(t: Translation, node: Node, op: OverlapAdd) -> Held 
     (x, weight), has_one_group = grouped.node.inputs, grouped.type.resized(grouped.ndim - 2) == spread.type
     if ({*product.left}, {*product.right}) != ({*f"n{places}go"}, {*f"{taps}cgo"}) or not has_one_group:
         return None
-    if not _fits_onnx(op.windows(spread.type), op.lengths, x.dtype):
+    if x.dtype != "float32" or not is_regular(op.windows(spread.type), node.outputs[0]):
         return None
     images = t.tensor(x, axes_of(product.left, "n", "o", *places))
     filters = t.tensor(weight, axes_of(product.right, "o", "c", *taps))
@@ -120,7 +85,7 @@ def _transposed_convolution(t: Translation, node: Node, op: OverlapAdd) -> Held 
 def _pooling(t: Translation, node: Node, op: Reduce) -> Held | None:
     operator, fill = {"maximum": ("MaxPool", -math.inf), "add": ("AveragePool", 0)}.get(op.function, ("", 0))
     sliding = _sliding(node.inputs[0], fill, pooling=True)
-    if not operator or not sliding or op.axes != tuple(sliding.tap_axes):
+    if not operator or not sliding or op.axes != tuple(axis + len(sliding.space) for axis in sliding.space):
         return None
     space, attributes = sliding.space, sliding.attributes
     groups = [range(space.start), range(space.stop, sliding.source.ndim), *singly(space)]

@@ -16,6 +16,7 @@ from oarlock.graph.ops.reductions import Einsum
 from oarlock.graph.ops.sources import Constant
 from oarlock.graph.ops.views import Reshape, broadcast_axes
 from oarlock.graph.ops.windows import Windows
+from oarlock.passes.convolutions import Roles
 
 _TAPS, _OUTPUTS = 3, 4
 _POINTS = (0, 1, -1, 2, -0.5)  # And infinity. These round less than ±2 do.
@@ -47,10 +48,9 @@ def with_fewer_products(node: Node) -> Value | None:
         return None
     axis = sliding.axis
     y, x, i, j = list(op.left[axis : axis + 4])
-    is_convolution = {i, j} <= set(op.right) - set(op.result) and not {y, x} & set(op.right)
     width, (_, columns, summed) = sliding.counts[1], op.matrix_sizes(node.input_types)
     if not (
-        is_convolution
+        Roles(sliding, op.left, op.right, op.result).is_convolution
         and (sliding.taps[1], sliding.strides[1], sliding.dilations[1]) == (_TAPS, 1, 1)
         and all(isinstance(each.op, Constant | Reshape) for each in walk([weight]))
         and isinstance(width, int)

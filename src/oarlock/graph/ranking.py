@@ -11,6 +11,12 @@ from oarlock.graph.types import FLOATS
 from oarlock.graph.value import Value
 
 
+def ranks_of(scores: Ragged) -> Value:
+    """Each item's place in its list, from 0 for the best. Of equal scores, the first ranks higher."""
+    places = scores.argsort(descending=True).rows + scores.offsets[scores.owners]
+    return ops.segment_sum(scores.positions, places, places.shape[0])
+
+
 def gains_and_discounts(title: str, scores: Ragged, relevance: Ragged, k: int | None) -> tuple[Value, Value]:
     """For each item, 2^relevance − 1 over its list's best DCG, and 1 / log₂(1 + rank), which is 0 past rank `k`."""
     expect_aligned(title, scores, relevance)
@@ -23,7 +29,7 @@ def gains_and_discounts(title: str, scores: Ragged, relevance: Ragged, k: int | 
     dtype = scores.rows.dtype
 
     def discounts(by: Ragged) -> Value:
-        ranks = by.argsort(descending=True).argsort().rows
+        ranks = ranks_of(by)
         weights = math.log(2) / ops.log(ranks.astype(dtype) + 2)
         return weights if k is None else ops.where(ranks < k, weights, 0)
 

@@ -73,7 +73,9 @@ def _decode_graph(graph: dict[str, Any], depth: int) -> list[Value]:
         if kind is Constant:
             values.append(_decode_constant(entry["array"]))
             continue
-        op = kind(**{name: _decode(entry[name], hint, depth) for name, hint in _option_types(kind).items()})
+        # An option that a file lacks was added since, with a default that keeps the op's meaning.
+        hints = _option_types(kind)
+        op = kind(**{name: _decode(entry[name], hint, depth) for name, hint in hints.items() if name in entry})
         if isinstance(op, State):
             values.append(Variable(op.name, op.type.shape, dtype=op.type.dtype))
         else:

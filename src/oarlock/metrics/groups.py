@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from oarlock.errors import FeedError
 from oarlock.graph import Ragged, Value, ops
-from oarlock.graph.ranking import gains_and_discounts
+from oarlock.graph.ranking import gains_and_discounts, ranks_of
 from oarlock.metrics.curves import class_weights
 from oarlock.metrics.custom import Custom
 from oarlock.metrics.means import Mean, ratio
@@ -68,7 +68,7 @@ class MRR(Mean):
 
     def __init__(self, scores: Ragged, relevance: Ragged, k: int | None = None) -> None:
         hits, relevant = _hits(self.name, scores, relevance, k)
-        ranks = scores.argsort(descending=True).argsort().rows.astype(hits.dtype) + 1
+        ranks = ranks_of(scores).astype(hits.dtype) + 1
         super().__init__(ops.where(relevant > 0, scores.with_rows(hits / ranks).max(), 0), _counted(relevant))
 
 

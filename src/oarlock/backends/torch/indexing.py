@@ -112,9 +112,10 @@ def owners(frame: Frame, op: Owners, node: Node, offsets: Tensor) -> tuple[Tenso
 
 
 def argsort(frame: Frame, op: Argsort, node: Node, x: Tensor) -> Tensor:
-    """The sort is stable, so padding that equals the largest element stays last."""
+    """The sort is stable, so padding that equals the last element in the order stays last."""
     if x.is_floating_point():  # A GPU may sort by bits, where NaN and 0 have signs.
-        x, largest = torch.where(x.isnan(), math.nan, torch.where(x == 0, 0, x)), math.nan
+        x, last = torch.where(x.isnan(), math.nan, torch.where(x == 0, 0, x)), -math.inf if op.descending else math.nan
     else:
-        largest = torch.iinfo(x.dtype).max
-    return frame.masked(x, node.inputs[0].shape, largest, [x.ndim - 1]).argsort(dim=-1, stable=True)
+        last = torch.iinfo(x.dtype).min if op.descending else torch.iinfo(x.dtype).max
+    keys = frame.masked(x, node.inputs[0].shape, last, [x.ndim - 1])
+    return keys.argsort(dim=-1, descending=op.descending, stable=True)[..., : op.count]

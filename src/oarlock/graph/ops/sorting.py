@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,34 +11,46 @@ import numpy as np
 from oarlock.graph.node import Op, expect, refuse
 from oarlock.graph.ops.indexing import take
 from oarlock.graph.ops.sources import arange
-from oarlock.graph.ops.views import broadcast_axes, flip, narrow, normal_axis, only, transpose
-from oarlock.graph.sizes import Bindings, product
+from oarlock.graph.ops.views import broadcast_axes, normal_axis, only, transpose
+from oarlock.graph.sizes import Bindings, Size, product
 from oarlock.graph.types import INTEGERS, NUMBERS, Array, Type
 from oarlock.graph.value import Value
 
 
 @dataclass(frozen=True)
 class Argsort(Op):
-    """The places that sort the last axis upward. Equal elements keep their order, and NaN comes last."""
+    """The places that sort the last axis, or the first `count`. Equal elements keep their order, and NaN is largest."""
 
     widens = True
+    descending: bool = False
+    count: int | None = None
 
     def infer(self, inputs: Sequence[Type]) -> Sequence[Type]:
         expect(only(inputs).rank and inputs[0].dtype in NUMBERS, "numbers with at least one axis")
-        return [Type(inputs[0].shape, "int64")]
+        if self.count is None:
+            return [Type(inputs[0].shape, "int64")]
+        (room,) = self.requirements(inputs)
+        expect(not isinstance(room, int) or room >= 0, f"at least {self.count} elements along the axis")
+        return [Type((*inputs[0].shape[:-1], self.count), "int64")]
+
+    def requirements(self, inputs: Sequence[Type]) -> Sequence[Size]:
+        return [] if self.count is None else [inputs[0].shape[-1] - self.count]
 
     def evaluate(self, inputs: Sequence[Array], sizes: Bindings) -> Sequence[Array]:
-        return [np.argsort(inputs[0], kind="stable").astype(np.int64)]
+        places = np.argsort(inputs[0][..., ::-1] if self.descending else inputs[0], kind="stable").astype(np.int64)
+        return [(places.shape[-1] - 1 - places[..., ::-1] if self.descending else places)[..., : self.count]]
 
 
 def argsort(x: Value, axis: int = -1, *, descending: bool = False) -> Value:
     """Equal elements keep their order either way, and NaN counts as largest."""
+    return _along(Argsort(bool(descending)), x, axis)
+
+
+def _along(op: Argsort, x: Value, axis: int) -> Value:
     axis = normal_axis(axis, x.ndim)
-    if descending:
-        return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis), axis)
     swap = list(range(x.ndim))
     swap[axis], swap[-1] = swap[-1], swap[axis]
-    return transpose(Argsort()(transpose(x, swap)), swap)
+    return transpose(op(transpose(x, swap)), swap)
 
 
 def take_along_axis(x: Value, places: Value, axis: int = -1) -> Value:
@@ -65,5 +78,5 @@ def sort(x: Value, axis: int = -1, *, descending: bool = False) -> Value:
 
 def top_k(x: Value, k: int, axis: int = -1) -> tuple[Value, Value]:
     """The `k` largest elements, largest first, and their places."""
-    places = narrow(argsort(x, axis, descending=True), axis, 0, k)
+    places = _along(Argsort(True, operator.index(k)), x, axis)
     return take_along_axis(x, places, axis), places

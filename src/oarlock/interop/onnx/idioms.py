@@ -11,9 +11,7 @@ from oarlock.graph.node import Node
 from oarlock.graph.ops.elementwise import Elementwise, Where
 from oarlock.graph.ops.reductions import Reduce
 from oarlock.graph.ops.sources import Input
-from oarlock.graph.ops.views import Slice
 from oarlock.graph.types import Type
-from oarlock.interop.onnx.indexing import best_places
 from oarlock.interop.onnx.layout import Held, aligned, arranged
 from oarlock.interop.onnx.primitives import reduced
 from oarlock.interop.onnx.translation import Results, Translation
@@ -75,10 +73,6 @@ def _layer_norm(t: Translation, y: Value) -> Held | None:
     return Held.of(t.build("LayerNormalization", t.tensor(found[0], groups), ones, epsilon=eps), y.shape, groups)
 
 
-def _descending(x: Value) -> Value:
-    return ops.argsort(x, descending=True)
-
-
 def idiom(t: Translation, node: Node) -> Results:
     if not node.inputs or not node.outputs:
         return None
@@ -103,7 +97,4 @@ def idiom(t: Translation, node: Node) -> Results:
         case Reduce("minimum", (axis,)), "int64" if source.shape[axis] != 0:
             if found := _operands(y, ops.argmax, [Type(source.shape, "float32")], axis):
                 return reduced(t, node, "ArgMax", t[found[0]], [axis])
-        case Slice(axis, 0, count, 1), "int64" if axis == y.ndim - 1:
-            if found := _operands(source, _descending, [Type(source.shape, "float32")]):
-                return Held.of(best_places(t, found[0], t.build.size(count), largest=True), y.shape)
     return None

@@ -51,7 +51,8 @@ def indexing(t: Translation, node: Node) -> Results:
         case Owners():
             return _owners(t, inputs[0], op)
         case Argsort():
-            return Held.of(best_places(t, inputs[0], b.size(inputs[0].shape[-1]), largest=False), inputs[0].shape)
+            shape = node.outputs[0].shape
+            return Held.of(_best_places(t, inputs[0], b.size(shape[-1]), largest=op.descending), shape)
     return None
 
 
@@ -132,10 +133,10 @@ def _owners(t: Translation, given: Value, op: Owners) -> list[Held]:
     return [Held.of(b("CumSum", b.between(ends, [0], total), 0), (op.total,)), Held.of(offsets, given.shape)]
 
 
-def best_places(t: Translation, x: Value, count: Tensor, *, largest: bool) -> Tensor:
+def _best_places(t: Translation, x: Value, count: Tensor, *, largest: bool) -> Tensor:
     """Along the last axis. TopK keeps equal elements in order, and is given NaN as the largest."""
     b, keys = t.build, t.tensor(x)
     if x.dtype in FLOATS:
-        keys = keys if largest else b("Min", b.cast(keys, "float64"), float(np.finfo(np.float64).max))
+        keys = b("Min", b.cast(keys, "float64"), float(np.finfo(np.float64).max))
         keys = b("Where", b("IsNaN", t.tensor(x)), np.inf, keys)
     return b.several("TopK", [keys, count], [keys.dtype, "int64"], largest=int(largest))[1]

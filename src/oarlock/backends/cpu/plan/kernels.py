@@ -208,13 +208,15 @@ class Ownership(Kernel):
 
 @dataclass(eq=False)
 class Sorting(Kernel):
-    """Fills `order` with the places that sort each row of `keys`. `spare` is as large."""
+    """Fills `order` with the first `kept` places that sort each row of `keys`. `spare` is as large."""
 
     keys: Buffer
     order: Buffer
     spare: Buffer
     rows: Size
     length: Size
+    kept: Size
+    descending: bool
 
     def __post_init__(self) -> None:
         self.reads = [(self.keys, None)]

@@ -44,6 +44,8 @@ _FEW_RESULTS = 40_000
 _MOST_PARTS = 32
 _WIDE_ROW = 64
 _SHORTEST_PART = 1024
+_MOST_SELECTED = 128
+"""Past this many first places, sorting a whole row costs less than the worst case of inserting."""
 
 
 def _in_order(loops: Sequence[Loop], overlapping: Sequence[Index], store: Store, *, combine: str | None) -> Scatter:
@@ -183,8 +185,11 @@ def lower_overlap_add(storage: Storage, op: OverlapAdd, node: Node) -> None:
 
 def lower_argsort(storage: Storage, op: Argsort, node: Node) -> None:
     (keys,), (result,) = node.inputs, node.outputs
-    source, order, spare = storage.row_major(keys), storage.allocate(result.type), storage.allocate(result.type)
-    storage.kernels.append(Sorting(source.buffer, order.buffer, spare.buffer, product(keys.shape[:-1]), keys.shape[-1]))
+    rows, length = product(keys.shape[:-1]), keys.shape[-1]
+    kept = op.count if op.count and op.count <= _MOST_SELECTED else length
+    source, room = storage.row_major(keys), result.type.resized(keys.ndim - 1, kept)
+    order, spare = storage.allocate(room), storage.allocate(room)
+    storage.kernels.append(Sorting(source.buffer, order.buffer, spare.buffer, rows, length, kept, op.descending))
     storage.reader.place(result, order)
 
 

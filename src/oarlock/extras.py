@@ -14,6 +14,7 @@ def install_command(extra: str) -> str:
         return f'pip install -e "{_CLONE}[{extra}]"'
     match json.loads(distribution("oarlock").read_text("direct_url.json") or "{}"):
         case {"url": url, "vcs_info": {"vcs": system, "commit_id": commit}}:
+            url = url.replace("file:///", "file://localhost/")  # The pip that comes with Python 3.11 wants a host.
             return f'pip install "oarlock[{extra}] @ {system}+{url}@{commit}"'
         case {"url": url}:
             return f'pip install "oarlock[{extra}] @ {url}"'

@@ -83,8 +83,8 @@ def test_a_resumed_run_ends_bit_identical(tmp_path, monkeypatch):
     train_table(job, tmp_path / "whole", **REFERENCE)
     save = CheckpointStore.save
 
-    def save_and_stop(store, cursor):
-        save(store, cursor)
+    def save_and_stop(*arguments):
+        save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -53,7 +53,7 @@ def shrink(
     model = saved_model.load(path)
     smaller, shrunk = with_smaller_tables(model, tables, test if data is None else data, **reading)
     if test is not None:
-        measured = {"before": _measure(model, path, test, reading), "after": _measure(smaller, path, test, reading)}
+        measured = {"before": _measure(model, test, reading), "after": _measure(smaller, test, reading)}
         shrunk = replace(shrunk, metrics=measured)
     about = About.read(path)
     note = f"Its tables were shrunk to {tables} after training, and the metrics below are from before that."
@@ -95,7 +95,7 @@ def with_smaller_tables(model: SavedModel, storage: str, data: Any = None, **rea
     )
 
 
-def _measure(model: SavedModel, path: Path, test: Any, reading: dict[str, Any]) -> dict[str, float]:
+def _measure(model: SavedModel, test: Any, reading: dict[str, Any]) -> dict[str, float]:
     from oarlock.jobs.scoring import evaluate_saved
 
     if not model.reads_tables:

@@ -2,7 +2,7 @@
 
 import warnings
 from importlib import import_module
-from inspect import ismodule
+from inspect import isclass, isfunction
 from pathlib import Path
 
 import pdoc
@@ -16,15 +16,32 @@ MODULES = """
 """.split()  # noqa: SIM905
 """The public API: each one's `__all__`, or else what it defines. Other modules may change without notice."""
 
-if __name__ == "__main__":
+
+def _inherit(kind):
+    """pdoc shows only a class's own members, so a constructor, or a method of an unlisted base, would be missing."""
+    for base in kind.__mro__[1:]:
+        if base.__module__.startswith("oarlock"):
+            is_listed = any(base.__name__ in vars(import_module(name)) for name in MODULES)
+            for key, member in vars(base).items():
+                if key not in vars(kind) and isfunction(member) and (key == "__init__" or not is_listed):
+                    setattr(kind, key, getattr(kind, key))
+
+
+def build(folder):
     hidden = []
     for name in MODULES:
         module = import_module(name)
         for key in getattr(module, "__all__", ()):
             setattr(module, key, thing := getattr(module, key))  # pdoc does not see names that are imported lazily.
-            if not ismodule(thing):  # Nor should it document the file behind a function of the same name.
+            if isfunction(thing):  # Nor should it document the file behind a function of the same name.
                 hidden.append(f"!{name}.{key}$")
-    warnings.filterwarnings("ignore", "Error parsing type annotation")  # Such a type is shown without its link.
-    folder = Path(__file__).parents[1] / "build" / "api"
+            elif isclass(thing):
+                _inherit(thing)
+    # The first leaves a type without its link. The second is for a module that is also in its package's `__all__`.
+    warnings.filterwarnings("ignore", "Error parsing type annotation|The module specification")
     pdoc.pdoc(*MODULES, *hidden, output_directory=folder)
     print(f"Wrote {folder / 'index.html'}")
+
+
+if __name__ == "__main__":
+    build(Path(__file__).parents[1] / "build" / "api")

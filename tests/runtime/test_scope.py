@@ -89,6 +89,15 @@ def test_state_that_does_not_fit_is_refused(backend, contents, message):
         ok.Executor(backend, scope=ok.Scope(contents)).run(ok.Variable("counts", (2,), dtype="int32"))
 
 
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_a_table_that_was_held_in_16_bits_takes_new_rows_exactly(backend, half):
+    rows, new = ok.Parameter("table", (2, 1))[ok.input("ids", (2,), "int64")], np.float32([[1 + 2**-20], [1e6]])
+    executor = ok.Executor(backend, scope=ok.Scope({"table": np.ones((2, 1), half)}))
+    executor.run(rows, {"ids": [0, 1]})
+    executor.scope["table"] = new
+    np.testing.assert_array_equal(executor.run(rows, {"ids": [0, 1]}), new)
+
+
 def test_writing_never_wraps_an_integer():
     scope = ok.Scope({"counts": np.zeros(1, "int32")})
     scope["counts"] = np.array([2**40])

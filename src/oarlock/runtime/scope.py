@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from oarlock.backends import Resident
 from oarlock.errors import FeedError
 from oarlock.graph import Array, Variable
-from oarlock.graph.types import FLOATS
 
 
 class Clock:
@@ -114,8 +113,8 @@ class Scope(MutableMapping[str, Array]):
         array, held = np.asarray(contents), self._arrays.get(name)
         self._writes += name in self
         self.clock.ticks += 1
-        # Only floats may lose precision on the way.
-        casting: Final = "same_kind" if held is not None and held.dtype.name in FLOATS else "safe"
+        # Only floats may lose precision on the way. What is held in 16 bits may be a table of float32.
+        casting: Final = "same_kind" if held is not None and held.dtype.name in ("float32", "float64") else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):
             if isinstance(held, Resident):
                 held.store(array)

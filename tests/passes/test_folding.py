@@ -7,7 +7,7 @@ import oarlock as ok
 from oarlock import nn, optim
 from oarlock.graph.ops.elementwise import Elementwise
 from oarlock.graph.program import nested
-from oarlock.runtime.inference import freeze
+from oarlock.runtime.adapting import freeze
 from oarlock.train import tensors
 
 

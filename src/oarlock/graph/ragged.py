@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from oarlock.graph import ops
-from oarlock.graph.node import Node, refuse
+from oarlock.graph.node import Node, expect_count, refuse
 from oarlock.graph.ops.segments import Owners
 from oarlock.graph.sizes import Size, as_shape, product
 from oarlock.graph.types import FLOATS, INTEGERS
@@ -160,7 +160,7 @@ class Ragged:
 
     def chunked(self, length: int, *, from_end: bool = False) -> Ragged:
         """One level more: each sequence in pieces of `length`. The last may be shorter, or `from_end` the first."""
-        _expect_count("chunked", length)
+        expect_count("chunked", "length", length)
         places = self.positions - self.expand(self.lengths) if from_end else self.positions
         starts = self.with_rows(ops.arange(self.rows.shape[0])).filter(self.is_first | (places % length == 0))
         return Ragged.from_offsets(self.rows, ops.concat([starts.rows, self.offsets[-1:]])).nested(starts)
@@ -181,7 +181,7 @@ class Ragged:
 
     def top_k(self, k: int) -> Value:
         """(sequences, k): the positions of the largest numbers, largest first, and then −1 if there are fewer."""
-        _expect_count("top_k", k)
+        expect_count("top_k", "k", k)
         return self.argsort(descending=True).at(ops.broadcast_to(ops.arange(k), (self.count, k)), -1)
 
     def at(self, positions: Value, fill: float = 0) -> Value:
@@ -248,7 +248,7 @@ class Ragged:
 
     def take(self, numbers: Value, copies: int = 1) -> Ragged:
         """The sequences with these numbers. There is room for `copies` of each."""
-        _expect_count("take", copies)
+        expect_count("take", "copies", copies)
         if numbers.ndim != 1 or numbers.dtype not in INTEGERS:
             refuse(f"take: wants a list of the integer numbers of sequences, got {numbers.type}")
         return self._runs(self.offsets[numbers], self.lengths[numbers], copies)
@@ -264,7 +264,7 @@ class Ragged:
 
     def reshape(self, width: int) -> Ragged:
         """Each sequence's numbers, in order, as rows of `width`."""
-        _expect_count("reshape", width)
+        expect_count("reshape", "width", width)
         if not isinstance(old := product(self.rows.shape[1:]), int):
             refuse(f"reshape: wants rows of a fixed size, got {self.rows.type}")
         whole = ops.require(
@@ -329,11 +329,6 @@ class Ragged:
         return numbers.reshape(-1, *[1] * (self.rows.ndim - 1))
 
 
-def _expect_count(title: str, given: int) -> None:
-    if not hasattr(given, "__index__") or given < 1:
-        refuse(f"{title}: wants a whole number of at least 1, got {given!r}")
-
-
 def expect_aligned(title: str, *values: Ragged) -> None:
     if not all(isinstance(each, Ragged) for each in values):
         refuse(f"{title}: wants ragged values; see ragged_input and Ragged.from_dense")
@@ -355,7 +350,7 @@ def ragged_input(
     The flat arrays may be fed instead, as `NAME.rows` and `NAME.offsets`. An input that is `like` another has the
     same levels and lengths, so that their rows can be combined.
     """
-    _expect_count("ragged_input", levels)
+    expect_count("ragged_input", "levels", levels)
     if like is not None:
         return _input_like(name, tuple(row_shape), dtype, like)
     paths, level = [name + ROWS * depth for depth in range(levels + 1)], None

@@ -33,6 +33,11 @@ def check_format(path: Path, columns: int) -> None:
         raise JobError(f"{path}: is a folder; name a file to write")
 
 
+def check_apart(out: Path, sources: Iterable[Path]) -> None:
+    if out.exists() and any(file.exists() and out.samefile(file) for file in sources):
+        raise JobError(f"{out}: is among the data to score, and will not be overwritten; name another file")
+
+
 def write_scores(path: Path, batches: Iterable[Columns]) -> None:
     with written_aside(path) as aside:
         _WRITERS[path.suffix.lower()](aside, ({name: _storable(x) for name, x in each.items()} for each in batches))

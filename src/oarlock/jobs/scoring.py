@@ -14,7 +14,7 @@ from oarlock.graph import Array, Value
 from oarlock.graph.sizes import resolve
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.clicks import evaluate_clicks
-from oarlock.jobs.score_files import Columns, check_format, write_scores
+from oarlock.jobs.score_files import Columns, check_apart, check_format, write_scores
 from oarlock.runtime import Engine
 from oarlock.train import Report, SavedModel, load
 from oarlock.train.batches import Batches, Feed, origin
@@ -60,8 +60,7 @@ def predict_saved(model: SavedModel, path: Path, data: Path, out: Path, keep: Se
     else:
         batches = SlotReader(data, schema, BATCH_SIZE, labelled=schema.label in keep)
         sources = batches.files
-    if out.exists() and any(map(out.samefile, sources)):
-        raise JobError(f"{out}: is among the data to score, and will not be overwritten; name another file")
+    check_apart(out, sources)
 
     def columns(results: Results) -> Iterator[Columns]:
         for count, (batch, arrays) in enumerate(results, 1):

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from oarlock.graph import Program, Value, Variable, ops
 from oarlock.graph.node import Node, rewrite, walk
-from oarlock.graph.ops.indexing import Put, Take
+from oarlock.graph.ops.indexing import Put
 from oarlock.graph.ops.markers import Named
 from oarlock.graph.ops.sources import State
 from oarlock.graph.sizes import resolve, upper_bound
 from oarlock.passes.cut import Cut, inputs_of
+from oarlock.passes.tables import depending_on, row_lookups
 
 SQUARED_NORM = "optimizer/squared_norm"
 """Names a sum over a gradient's elements. Each holder of some of them finds its part, and the parts are added."""
@@ -119,19 +120,9 @@ def _on_shards(value: Value, shards: Mapping[str, Variable]) -> Value:
 
 def _lookups(compute: Program) -> dict[str, list[Node]]:
     """By table, the nodes that read it, if all of them are lookups at ids that need feeds and no state."""
-    readers: dict[str, list[Node]] = defaultdict(list)
-    whole = {x.name for x in compute.results if isinstance(x, Variable)}
-    for node in compute.nodes:
-        for place, x in enumerate(node.inputs):
-            if isinstance(x, Variable):
-                readers[x.name].append(node)
-                if place or node.op != Take(0) or not _from_feeds_alone(node.inputs[1]):
-                    whole.add(x.name)
-    return {name: nodes for name, nodes in readers.items() if name not in whole}
-
-
-def _from_feeds_alone(ids: Value) -> bool:
-    return bool(inputs_of([ids])) and not any(isinstance(node.op, State) for node in walk([ids]))
+    usable = depending_on(compute, compute.inputs) - depending_on(compute, compute.variables)
+    lookups = row_lookups(compute)
+    return {name: nodes for name, nodes in lookups.items() if all(node.inputs[1].key in usable for node in nodes)}
 
 
 def _pulling(

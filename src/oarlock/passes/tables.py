@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -17,17 +18,33 @@ _STEPS, _ZERO_CODE = 127, 128
 _BLOCK_ROWS = 1 << 16
 
 
-def lookup_tables(program: Program) -> list[Variable]:
-    """The float32 matrices that are read only by looking rows up, outside loops, with ids that come from the feeds."""
-    fed = {x.key for x in program.inputs.values()}
-    used_otherwise = {x.key for x in program.results}
+def row_lookups(program: Program) -> dict[str, list[Node]]:
+    """The variables that are read only by looking rows up, outside loops, with those lookups."""
+    readers: dict[str, list[Node]] = defaultdict(list)
+    whole = {x.key for x in program.results}
     for node in program.nodes:
-        is_lookup = isinstance(node.op, Take) and node.op.axis == 0 and node.inputs[1].key in fed
-        used_otherwise.update(x.key for x in node.inputs[is_lookup:])
-        if any(x.key in fed for x in node.inputs):
-            fed.update(x.key for x in node.outputs)
-    matrices = (x for x in program.variables.values() if x.ndim == 2 and x.dtype == "float32")
-    return [x for x in matrices if x.key not in used_otherwise and x.name not in program.updates]
+        is_lookup = node.op == Take(0)
+        whole.update(x.key for x in node.inputs[is_lookup:])
+        if is_lookup:
+            readers[node.inputs[0].key].append(node)
+    return {name: readers[x.key] for name, x in program.variables.items() if x.key in readers and x.key not in whole}
+
+
+def depending_on(program: Program, sources: Mapping[str, Value]) -> set[str]:
+    """The keys of `sources`, and of the values that any of them affects."""
+    found = {x.key for x in sources.values()}
+    for node in program.nodes:
+        if any(x.key in found for x in node.inputs):
+            found.update(x.key for x in node.outputs)
+    return found
+
+
+def lookup_tables(program: Program) -> list[Variable]:
+    """The float32 matrices that are only looked up, with ids that come from the feeds."""
+    fed, lookups = depending_on(program, program.inputs), row_lookups(program)
+    names = (name for name in lookups if all(node.inputs[1].key in fed for node in lookups[name]))
+    tables = (program.variables[name] for name in names if name not in program.updates)
+    return [x for x in tables if x.ndim == 2 and x.dtype == "float32"]
 
 
 def shrink_tables(program: Program, weights: Mapping[str, Array], storage: str) -> tuple[Program, dict[str, Array]]:

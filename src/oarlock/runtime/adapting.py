@@ -17,6 +17,12 @@ from oarlock.runtime.feeds import conform
 from oarlock.runtime.scope import Scope
 
 
+def freeze(program: Program, scope: Scope) -> tuple[Program, Scope]:
+    """`program` with its weights folded in as constants, and a scope that shares the large tables that are left."""
+    frozen, state = adapted(program, scope, Engine(), frozen=True)
+    return frozen, Scope.sharing({name: state[name] for name in frozen.variables})
+
+
 def adapted(
     program: Program, scope: Scope, engine: Engine, *, frozen: bool, home: str | None = None
 ) -> tuple[Program, dict[str, Any]]:

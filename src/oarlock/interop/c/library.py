@@ -24,8 +24,8 @@ from oarlock.interop.c.platforms import Platform, find_platform
 from oarlock.interop.c.syntax import Sources, defines, quoted, table
 from oarlock.interop.c.weights_file import HEADER_BYTES, MAGIC, WeightsFile
 from oarlock.interop.replay import Sample, Scorer, usual_size
+from oarlock.runtime.adapting import freeze
 from oarlock.runtime.feeds import bind_sizes
-from oarlock.runtime.inference import freeze
 from oarlock.train import SavedModel, folders
 
 if TYPE_CHECKING:

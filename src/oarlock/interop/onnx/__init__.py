@@ -11,7 +11,7 @@ from oarlock.data import SlotSchema
 from oarlock.errors import ExportError
 from oarlock.extras import install_command
 from oarlock.interop.replay import Scorer
-from oarlock.runtime.inference import freeze
+from oarlock.runtime.adapting import freeze
 from oarlock.train import SavedModel
 
 try:

@@ -16,7 +16,7 @@ from oarlock.features.census import Census
 from oarlock.features.encoder import Encoder
 from oarlock.features.streaming import KEPT, TableBatches
 from oarlock.graph import Array
-from oarlock.jobs.score_files import Columns, check_format
+from oarlock.jobs.score_files import Columns, check_apart, check_format
 from oarlock.jobs.scoring import score_to_file
 from oarlock.jobs.tables.describing import describe_census
 from oarlock.jobs.tables.tasks import metrics_of, output_name
@@ -78,9 +78,8 @@ def predict_table(
     encoder, out = model.encoder, Path(out).expanduser()
     check_format(out, len(keep) + len(model.program.outputs))
     batches = TableBatches(encoder, data, labelled=False, keep=keep, **reading)
-    files = [Path(file.name) for file in batches.table.files] if isinstance(batches.table, FileTable) else []
-    if out.exists() and any(file.exists() and out.samefile(file) for file in files):
-        raise JobError(f"{out}: is among the data to score, and will not be overwritten; name another file")
+    if isinstance(batches.table, FileTable):
+        check_apart(out, [Path(file.name) for file in batches.table.files])
 
     def columns(results: Results) -> Iterator[Columns]:
         for count, (batch, arrays) in enumerate(results, 1):

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401  Tests give NumPy the name "bfloat16" before Oarlock has.
 import pytest
 from hypothesis import settings
 

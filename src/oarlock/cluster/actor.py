@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import ray
 
 from oarlock.cluster.session import Environment, set_environment
+from oarlock.graph.types import known_to_numpy
 
 
 class Halted(Exception):
@@ -22,6 +23,7 @@ class Identity(NamedTuple):
 class Actor:
     def __init__(self, environment: Environment) -> None:
         set_environment(environment)
+        known_to_numpy("bfloat16")  # Types arrive here by name, or unpickled.
         self._parts: dict[bool, Any] = {}
         """Its part in training, under True, and in scoring."""
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +12,7 @@ from oarlock.errors import GraphError
 from oarlock.graph.sizes import Shape, Size, product, terms_of
 
 Array: TypeAlias = NDArray[Any]
+Name = TypeVar("Name")
 
 HALVES = ("float16", "bfloat16")
 """Types to store and to multiply in. All other arithmetic on them is done in float32, and its result rounded."""
@@ -23,6 +23,21 @@ DTYPES = ("bool", *NUMBERS)  # In order of promotion.
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**48  # Keeps every byte offset far inside 64 bits.
+
+
+def known_to_numpy(dtype: Name) -> Name:
+    """NumPy learns the name bfloat16 from an import that takes longer than all of Oarlock's, so it waits for a use."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401
+    return dtype
+
+
+def float_limits(dtype: str) -> np.finfo[Any]:
+    if dtype != "bfloat16":
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def kind_of(array: Array) -> str:
@@ -38,7 +53,7 @@ def converted(array: Array, dtype: str) -> Array:
         # Rounding to odd keeps what the second rounding needs to know.
         odd = (near.view(np.uint32) - (abs(near) > abs(wide))) | (near != wide)
         array = np.asarray(odd, np.uint32).view(np.float32)
-    return array.astype(dtype)
+    return array.astype(known_to_numpy(dtype))
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +62,7 @@ class Type:
     dtype: str
 
     def __post_init__(self) -> None:
-        if self.dtype not in DTYPES:
+        if known_to_numpy(self.dtype) not in DTYPES:
             raise GraphError(f"{self.dtype!r} is not an element type; use one of {', '.join(DTYPES)}")
         if any(isinstance(size, int) and size < 0 for size in self.shape):
             raise GraphError(f"{self} has a negative size")

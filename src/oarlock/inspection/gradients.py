@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 from oarlock.graph import Array, Parameter, Program, Value, ops
 from oarlock.graph.node import refuse
 from oarlock.graph.ops.markers import in_mode, settle_accruals
 from oarlock.graph.ops.sources import Input
-from oarlock.graph.types import FLOATS
+from oarlock.graph.types import FLOATS, float_limits
 from oarlock.passes import gradients
 from oarlock.runtime import Executor, Scope
 from oarlock.runtime.executor import Feeds
@@ -92,7 +91,7 @@ class _Probe:
         self._start = start
         self._shares = shares
         self._step = step
-        self._rounding = _ROUNDINGS * float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+        self._rounding = _ROUNDINGS * float(float_limits(dtype).eps)
         self._centre = function(start).astype(np.float64)
 
     def compare(self, name: str, place: tuple[int, ...], claimed: float, tolerance: float) -> float:

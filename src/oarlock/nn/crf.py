@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from oarlock.graph import Initializer, Ragged, Value, ops, ragged_scan
 from oarlock.graph.ragged import expect_aligned
+from oarlock.graph.types import float_limits
 from oarlock.nn import init
 from oarlock.nn.checks import expect_labels, feature_width
 from oarlock.nn.layer import Layer
@@ -77,7 +76,7 @@ def _log_partition(scores: Ragged, transitions: Value) -> Value:
 
 def _by_products(scores: Ragged, transitions: Value) -> tuple[Value, Value]:
     # A sum above this has lost nothing that matters to terms that fell below the smallest float.
-    floor = float(ml_dtypes.finfo(scores.rows.dtype).tiny) ** 0.75  # type: ignore[no-untyped-call]
+    floor = float(float_limits(scores.rows.dtype).tiny) ** 0.75
     best_arrivals = ops.stop_gradient(transitions.max(0))
     moves = ops.exp(transitions - best_arrivals)
     rows = scores.rows + ops.where(scores.is_first[:, None], 0, best_arrivals)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import ml_dtypes
-
 from oarlock.graph import Parameter, Program, Value, Variable, ops
 from oarlock.graph.node import Node, digest, rewrite
 from oarlock.graph.ops.indexing import Put, Take
 from oarlock.graph.ops.random import keyed_bits, scrambled, uniform_from
+from oarlock.graph.types import float_limits
 
 
 def half_table_types(program: Program, half: str) -> dict[str, str]:
@@ -53,7 +52,7 @@ def store_in_halves(program: Program, types: Mapping[str, str]) -> Program:
 
 def rounded_at_random(x: Value, half: str, key: Value) -> Value:
     """One of the two neighbours of `x`, with the odds that make it right on average, so small steps are not lost."""
-    limits = ml_dtypes.finfo(half)  # type: ignore[no-untyped-call]
+    limits = float_limits(half)
     nearest = x.astype(half).astype("float32")
     # Between a half and one and a half of the gap on either side, so that it rounds to the neighbour.
     stride = ops.maximum(abs(nearest) * (0.625 * float(limits.eps)), float(limits.smallest_subnormal))

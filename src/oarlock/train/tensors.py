@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from oarlock.errors import ModelFileError, NonFiniteError
 from oarlock.graph import Array, Variable
-from oarlock.graph.types import DTYPES
+from oarlock.graph.types import DTYPES, known_to_numpy
 from oarlock.runtime import Scope
 
 MAPPED_BYTES = 64 << 20
@@ -44,9 +44,9 @@ def read_tensors(path: Path, mapped: bool = True) -> dict[str, Array]:
                 if (stored := header[name]["dtype"]) not in _ELEMENT_TYPES:
                     raise ModelFileError(f"{path}: {name} holds {stored} numbers; save it as float32")
                 start, end = header[name]["data_offsets"]
+                dtype, shape = known_to_numpy(_ELEMENT_TYPES[stored]), tuple(header[name]["shape"])
                 if not mapped or end - start < MAPPED_BYTES:
                     return np.asarray(checked.get_tensor(name))
-                dtype, shape = _ELEMENT_TYPES[stored], tuple(header[name]["shape"])
                 return np.require(np.memmap(file, dtype, "c", 8 + length + start, shape), requirements=["A", "E"])
 
             return {name: tensor(name) for name in sorted(checked.keys())}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from oarlock.graph.node import Node, Op, digest, expect, refuse
 from oarlock.graph.sizes import Bindings, Formula, Size, as_shape, lone_symbol, resolve, resolve_shape
-from oarlock.graph.types import FLOATS, Array, Type
+from oarlock.graph.types import FLOATS, Array, Type, known_to_numpy
 from oarlock.graph.value import Value
 
 Initializer: TypeAlias = Callable[[tuple[int, ...], np.random.Generator], ArrayLike]
@@ -166,7 +166,7 @@ def input(name: str, shape: Iterable[Size | str], dtype: str = "float32") -> Val
 def constant(contents: ArrayLike, dtype: str | None = None) -> Value:
     """A fixed tensor. Python floats become float32; NumPy arrays keep their type."""
     try:
-        array = np.array(contents, dtype, order="C")
+        array = np.array(contents, known_to_numpy(dtype), order="C")
     except (OverflowError, TypeError, ValueError) as error:
         refuse(f"constant: {reprlib.repr(contents)} cannot be held as {dtype or 'an array'}: {error}")
     if dtype is None and array.dtype == np.float64 and not isinstance(contents, np.ndarray):

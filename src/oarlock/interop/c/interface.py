@@ -11,7 +11,7 @@ from oarlock.backends.cpu.emit.step import Emitted
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE
 from oarlock.graph import Program, Value
 from oarlock.graph.sizes import Size, shifted_symbol, terms_of, upper_bound
-from oarlock.graph.types import DTYPES, MAX_ELEMENTS, MAX_RANK
+from oarlock.graph.types import DTYPES, MAX_ELEMENTS, MAX_RANK, known_to_numpy
 from oarlock.interop.c.syntax import Sources, braced, defines, quoted, table
 
 _TEAM_WORDS = ("THREADS", "YIELD", "REST", "REST_ARGUMENT", "FAILED_ID", "FAILED_LIMIT", "SEATS", "LINE")
@@ -53,7 +53,9 @@ class Interface:
         return "\n\n".join(
             [
                 defines(**counts, **{f"TEAM_{word}": getattr(team, word) for word in _TEAM_WORDS}),
-                table("static const unsigned ELEMENT_BYTES", (np.dtype(dtype).itemsize for dtype in DTYPES)),
+                table(
+                    "static const unsigned ELEMENT_BYTES", (np.dtype(known_to_numpy(each)).itemsize for each in DTYPES)
+                ),
                 table("static const char *const SIZE_NAMES", map(quoted, program.symbols)),
                 table("static const struct size_source SIZE_SOURCES", map(self._source_of, program.symbols), "{0}"),
                 *self._describe("input", program.inputs),

@@ -167,7 +167,7 @@ def test_a_damaged_cache_of_loops_costs_only_time(tmp_path):
     (tmp_path / "script.py").write_text(
         """if True:
         import pathlib, sys
-        from oarlock.data.jit import entry_point
+        from oarlock.jit import entry_point
         def twice(x):
             return 2 * x
         def report():

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from oarlock.data.jit import entry_point, helper
+from oarlock.jit import entry_point, helper
 
 # Why parsing stopped.
 FINE, BAD_TOKEN, BAD_ID, BAD_NUMBER, BAD_LABEL, REPEATED_SLOT, DENSE_COUNT, NO_LABEL, LONG_LINE = range(9)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oarlock.data.jit import entry_point, helper
+from oarlock.jit import entry_point, helper
 
 Hashes = NDArray[np.uint64]
 

@@ -54,9 +54,19 @@ class _AccuracyTally(SumTally):
         if self._metric.top_k > 1 and logits.size == labels.size:
             correct = (labels == 0) | (labels == 1)
         elif self._metric.top_k > 1:
-            ranked = np.argsort(-logits.reshape(len(labels), -1), kind="stable")
-            correct = (ranked[:, : self._metric.top_k] == labels[:, None]).any(1)
+            correct = _among_first(logits.reshape(len(labels), -1), labels, self._metric.top_k)
         super().add(correct, *arrays[2:])
+
+
+def _among_first(logits: NDArray[Any], labels: NDArray[Any], k: int) -> NDArray[np.bool_]:
+    """Counts the classes that rank above each label, which needs no sort. NaN ranks last."""
+    classes = np.arange(logits.shape[1])
+    known = np.isin(labels, classes)
+    places = np.where(known, labels, 0).astype(np.int64)[:, None]
+    logits = np.fmax(logits, -np.inf) if np.isnan(logits.max(initial=0)) else logits
+    own = np.take_along_axis(logits, places, 1)
+    above = (logits > own) | ((logits == own) & (classes < places))
+    return np.asarray(known & (above.sum(1, np.int32) < k))
 
 
 def _guesses(logits: NDArray[Any], labels: NDArray[Any], threshold: float) -> NDArray[Any]:

@@ -50,6 +50,10 @@ class Metric(ABC):
         return renamed
 
 
+def run_starts(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.append(True, values[1:] != values[:-1])
+
+
 def row_weights(given: Sequence[ArrayLike], rows: int) -> NDArray[Any]:
     """The checked weights, from a list that holds them or is empty."""
     weights = np.ravel(given[0]) if len(given) else np.ones(rows)

@@ -91,9 +91,9 @@ class _CalibrationTally(BinaryTally):
         self._observed = 0.0
 
     def _count(self, scores: NDArray[Any], positive: NDArray[np.bool_], weights: NDArray[Any] | None) -> None:
-        amounts = np.ones(len(scores)) if weights is None else weights.astype(np.float64)
-        self._predicted += float((amounts * scores).sum())
-        self._observed += float(amounts[positive].sum())
+        predicted, observed = (x if weights is None else x * weights.astype(np.float64) for x in (scores, positive))
+        self._predicted += float(predicted.sum(dtype=np.float64))
+        self._observed += float(observed.sum())
 
     def _value(self) -> float:
         return ratio(self._predicted, self._observed)

@@ -12,9 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from oarlock.errors import FeedError
 from oarlock.graph import Value
 from oarlock.graph.node import refuse
-from oarlock.metrics.base import Metric, Tally, row_weights
-
-_PAIRS_AT_ONCE = 1 << 20
+from oarlock.metrics.base import Metric, Tally, row_weights, run_starts
 
 
 class Custom(Metric):
@@ -57,16 +55,15 @@ class PairRatio(Custom):
 
 
 def _pair_ratio(*arrays: NDArray[Any]) -> float:
+    from oarlock.metrics.kernels import ordered_pairs
+
     scores, labels, queries = map(np.ravel, arrays[:3])
     if not len(scores) == len(labels) == len(queries):
         sizes = f"{len(scores)}, {len(labels)} and {len(queries)}"
         raise FeedError(f"a metric needs one score, label and query per row, but got {sizes} values")
-    weights = row_weights(arrays[3:], len(scores)).astype(np.float64)
     order = queries.argsort()
-    right = wrong = 0.0
-    for rows in np.split(order, np.unique(queries[order], return_index=True)[1][1:]):
-        for some in np.array_split(rows[:, None], 1 + len(rows) ** 2 // _PAIRS_AT_ONCE):
-            pairs = (labels[some] > labels[rows]) * (weights[some] + weights[rows])
-            right += float(pairs[scores[some] > scores[rows]].sum())
-            wrong += float(pairs[scores[some] < scores[rows]].sum())
+    weights = row_weights(arrays[3:], len(scores))
+    scores, labels, weights = (each[order].astype(np.float64) for each in (scores, labels, weights))
+    edges = np.append(np.flatnonzero(run_starts(queries[order])), len(order))
+    right, wrong = ordered_pairs(scores, labels, weights, edges)
     return right / wrong if wrong else math.inf if right else math.nan

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from oarlock.errors import FeedError
 from oarlock.graph import Ragged, Value, ops
 from oarlock.graph.ranking import gains_and_discounts, ranks_of
+from oarlock.metrics.base import run_starts
 from oarlock.metrics.curves import class_weights
 from oarlock.metrics.custom import Custom
 from oarlock.metrics.means import Mean, ratio
@@ -23,7 +23,10 @@ def group_auc(scores: ArrayLike, labels: ArrayLike, groups: ArrayLike, weights: 
         raise FeedError(f"a metric needs one group per score, but got {len(keys)} groups for {len(flat)} scores")
     if not flat.size or np.isnan(flat).any():
         return math.nan
-    order = np.lexsort((flat, keys))
+    # Sorting whole numbers that hold both ranks is several times quicker than `lexsort`.
+    by_score = flat.argsort()
+    numbers = np.unique(keys, return_inverse=True)[1][by_score]
+    order = by_score[np.sort(numbers * len(flat) + np.arange(len(flat))) % len(flat)]
     new_group = run_starts(keys[order])
     ties = np.flatnonzero(new_group | run_starts(flat[order]))
     positives, negatives = (np.add.reduceat(each[order], ties) for each in (positives, negatives))
@@ -34,10 +37,6 @@ def group_auc(scores: ArrayLike, labels: ArrayLike, groups: ArrayLike, weights: 
     mixed = (pairs := positives * negatives) > 0
     sizes = (positives + negatives)[mixed]
     return ratio(float((sizes * wins[mixed] / pairs[mixed]).sum()), float(sizes.sum()))
-
-
-def run_starts(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.append(True, values[1:] != values[:-1])
 
 
 class GroupAUC(Custom):

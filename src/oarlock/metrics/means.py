@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.graph import Value, ops
 from oarlock.graph.node import refuse
-from oarlock.graph.types import FLOATS
+from oarlock.graph.types import FLOATS, float_limits
 from oarlock.metrics.base import Metric, Tally, row_weights
 
 
@@ -25,6 +24,10 @@ class SumTally(Tally):
 
     def add(self, *arrays: ArrayLike) -> None:
         values = np.atleast_1d(arrays[0])
+        if len(arrays) == 1:
+            self._sum += float(values.sum(dtype=np.float64))
+            self._weight += values.size
+            return
         weights = row_weights(arrays[1:], len(values))
         self._sum += float((values.sum(tuple(range(1, values.ndim)), np.float64) * weights).sum())
         self._weight += float(weights.sum(dtype=np.float64)) * math.prod(values.shape[1:])
@@ -115,7 +118,7 @@ class CrossEntropy(Mean):
         if probabilities.dtype not in FLOATS or not probabilities.ndim or labels.shape != probabilities.shape[:-1]:
             refuse(f"{self.name}: wants a row of probabilities for each label, got {probabilities.type}, {labels.type}")
         chosen = ops.take_along_axis(probabilities, labels[..., None])[..., 0]
-        epsilon = float(ml_dtypes.finfo(probabilities.dtype).eps)  # type: ignore[no-untyped-call]
+        epsilon = float(float_limits(probabilities.dtype).eps)
         # A negative number is a logit given by mistake, and is left to make the result NaN.
         super().__init__(-ops.log(ops.where(abs(chosen) < epsilon, epsilon, chosen)), weights)
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from oarlock.errors import FeedError
 from oarlock.graph import Ragged, Value
 from oarlock.graph.node import refuse
+from oarlock.graph.ops.segments import Owners
 from oarlock.graph.ranking import gains_and_discounts
+from oarlock.graph.types import kind_of
 from oarlock.metrics.base import Metric, Tally
 from oarlock.metrics.means import Mean, RatioTally, SumTally, ratio
 
@@ -76,19 +78,22 @@ class _EditTally(RatioTally):
         self._per = per
 
     def add(self, *arrays: ArrayLike) -> None:
-        given = list(map(np.asarray, arrays))
-        sides = ([rows[a:b] for a, b in itertools.pairwise(offsets)] for rows, offsets in (given[:2], given[2:]))
-        for prediction, target in zip(*sides, strict=True):
-            shorter, longer = sorted((prediction, target), key=len)
-            edits = _edits(shorter, longer) / (max(len(longer), 1) if self._per == "longer" else 1)
-            super().add(edits, len(target) if self._per == "target" else 1)
+        from oarlock.metrics.kernels import edit_distances
+
+        found, found_offsets, true, true_offsets = map(np.asarray, arrays)
+        labels = np.float64 if "f" in (kind_of(found), kind_of(true)) else np.int64
+        offsets = [_checked(each, len(rows)) for each, rows in ((found_offsets, found), (true_offsets, true))]
+        found_lengths, true_lengths = (each[1:] - each[:-1] for each in offsets)
+        if len(found_lengths) != len(true_lengths):
+            raise FeedError(f"a metric needs one target for each of its {len(found_lengths)} predictions")
+        edits, row = np.empty(len(true_lengths), np.int64), np.empty(true_lengths.max(initial=0) + 1, np.int64)
+        edit_distances(found.astype(labels), offsets[0], true.astype(labels), offsets[1], edits, row)
+        divisors = np.maximum(np.maximum(found_lengths, true_lengths), 1) if self._per == "longer" else 1
+        super().add(edits / divisors, true_lengths if self._per == "target" else len(edits))
 
 
-def _edits(shorter: NDArray[Any], longer: NDArray[Any]) -> int:
-    """Levenshtein's table a row at a time. Each entry is kept less its column, so insertions are a running minimum."""
-    row = np.zeros(len(longer) + 1, np.int64)
-    for label in shorter:
-        row[1:] = np.minimum(row[1:] + 1, row[:-1] - (longer == label))
-        row[0] += 1
-        np.minimum.accumulate(row, out=row)
-    return int(row[-1]) + len(longer)
+def _checked(offsets: NDArray[Any], rows: int) -> NDArray[np.int64]:
+    whole = offsets.astype(np.int64)
+    if not len(whole) or whole[0] or whole[-1] != rows or (whole[1:] < whole[:-1]).any():
+        raise Owners(rows, "a metric's sequences").failure()
+    return whole

@@ -1,6 +1,7 @@
 """Data as arrays by name, made from NumPy arrays, Arrow tables or single samples."""
 
 import hashlib
+import itertools
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -57,8 +58,8 @@ def from_arrow(name: str, column: Any) -> NDArray[Any]:
     import pyarrow.compute
 
     values, lengths = from_arrow(name, column.flatten()), pyarrow.compute.list_value_length(column).to_numpy()
-    if len(distinct := np.unique(lengths)) == 1:
-        return values.reshape(len(lengths), distinct[0], *values.shape[1:])
+    if len(lengths) and (lengths == lengths[0]).all():
+        return values.reshape(len(lengths), lengths[0], *values.shape[1:])
     return np.fromiter(np.split(values, np.cumsum(lengths)), object, len(lengths))
 
 
@@ -67,8 +68,7 @@ def count_rows(columns: Columns) -> int:
 
 
 def rows_of(columns: Columns) -> Generator[dict[str, Any]]:
-    for row in zip(*columns.values(), strict=True):
-        yield dict(zip(columns, row, strict=True))
+    yield from map(dict, map(zip, itertools.repeat(columns), zip(*columns.values(), strict=True)))
 
 
 def by_name(samples: Sequence[Any]) -> dict[str, list[Any]]:

@@ -138,8 +138,10 @@ def _decode(name: str, column: Any) -> Any:
 
     if not pa.types.is_struct(column.type):
         return from_arrow(name, column)
-    rows = zip(from_arrow(name, column.field("values")), column.field("shape").to_pylist(), strict=True)
-    return [values.reshape(shape) for values, shape in rows]
+    rows, shapes = (from_arrow(name, column.field(part)) for part in ("values", "shape"))
+    if shapes.ndim == 2 and shapes.size and (shapes == shapes[0]).all():
+        return rows.reshape(len(rows), *shapes[0])
+    return [values.reshape(shape) for values, shape in zip(rows, shapes, strict=True)]
 
 
 def _listing(prefix: Path) -> Path:

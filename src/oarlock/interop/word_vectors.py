@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,10 @@ from oarlock.interop.paddle_v2 import HEADER, MAX_PARAMETER_BYTES, parameter_val
 from oarlock.nn import init
 
 Location = str | os.PathLike[str]
+Lines = Iterator[tuple[int, str]]
 
 _BLANKS = re.compile("[ \t]+")  # Other white space, such as a no-break space, may be part of a word.
+_GROUP_LINES, _GROUP_NUMBERS = 256, 1 << 17
 
 
 class WordVectors:
@@ -83,21 +85,31 @@ class WordVectors:
 
     def _lines(self, separator: str) -> Iterator[str]:
         """With the fewest digits that read back exactly."""
-        return (separator.join(map(str, vector)) for vector in self.vectors)
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        width = self.vectors.shape[1]
+        for start in range(0, len(self), rows := -(-_GROUP_NUMBERS // width)):
+            numbers = pa.array(self.vectors[start : start + rows].ravel()).cast(pa.string())
+            lists = pa.ListArray.from_arrays(np.arange(0, len(numbers) + 1, width), numbers)
+            yield from pc.binary_join(lists, separator).to_pylist()
 
 
 def read_word2vec(path: Location, only: Iterable[str] | None = None, *, encoding: str = "utf-8-sig") -> WordVectors:
     """Lines of a word and its numbers, after a line of two sizes that GloVe's files lack. `only` keeps some words."""
-    wanted, words, vectors, count = None if only is None else set(only), [], [], 0
-    with closing(numbered_lines(path := Path(path).expanduser(), encoding)) as numbered:
-        header, lines = _split_header(numbered, r"([0-9]{1,18})[ \t]+([0-9]{1,18})")
-        width = header[1] if header else None
+    wanted, words, count = None if only is None else set(only), list[str](), 0
+
+    def numbers_of_wanted(lines: Lines) -> Lines:
+        nonlocal count
         for count, (number, line) in enumerate(lines, 1):  # noqa: B007
             word, *rest = _BLANKS.split(line, maxsplit=1)
             if wanted is None or word in wanted:
                 words.append(word)
-                vectors.append(_vector(f"{path}, line {number}", "".join(rest).split(), width, "a word and", "spaces"))
-                width = len(vectors[0])
+                yield number, "".join(rest)
+
+    with closing(numbered_lines(path := Path(path).expanduser(), encoding)) as numbered:
+        header, lines = _split_header(numbered, r"([0-9]{1,18})[ \t]+([0-9]{1,18})")
+        vectors = _vectors(path, numbers_of_wanted(lines), header[1] if header else None, None)
     if header and header[0] != count:
         raise DataError(f"{path}: its first line says {header[0]:,} words, and it has {count:,}; correct that line")
     if not words:
@@ -123,15 +135,12 @@ def read_paddle_vectors(path: Location, words: Sequence[str] | Location) -> Word
 
 
 def _paddle_text(path: Path) -> Array:
-    vectors: list[Array] = []
     with closing(numbered_lines(path)) as numbered:
         header, lines = _split_header(numbered, "0,[48],([1-9][0-9]{0,17})")
-        for number, line in lines:
-            width = len(vectors[0]) if vectors else None
-            vectors.append(_vector(f"{path}, line {number}", line.split(","), width, "only", "commas"))
-    if header and header[0] != (count := sum(map(len, vectors))):
+        vectors = _vectors(path, lines, None, ",")
+    if header and header[0] != (count := vectors.size):
         raise DataError(f"{path}: its first line says {header[0]:,} numbers, and it has {count:,}; correct that line")
-    return np.array(vectors, np.float32)
+    return vectors
 
 
 def _filled(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
@@ -147,7 +156,34 @@ def _split_header(numbered: Iterable[tuple[int, str]], pattern: str) -> tuple[li
     return [], itertools.chain(first, lines)
 
 
-def _vector(place: str, numbers: list[str], width: int | None, lead: str, separators: str) -> Array:
+def _vectors(path: Path, lines: Lines, width: int | None, separator: str | None) -> Array:
+    """A row for each line. Arrow converts a group of lines at once, and Python a group that Arrow refuses."""
+    groups: list[Array] = []
+    for number, line in lines:
+        groups.append(_vector(f"{path}, line {number}", line, width, separator)[None])
+        width = groups[0].size
+        if group := list(itertools.islice(lines, min(_GROUP_LINES, _GROUP_NUMBERS // width))):
+            rows = _converted_at_once([text for _, text in group], width, separator or " ")
+            if rows is None:
+                rows = np.array([_vector(f"{path}, line {place}", text, width, separator) for place, text in group])
+            groups.append(rows)
+    return np.concatenate(groups) if groups else np.empty(0, np.float32)
+
+
+def _converted_at_once(lines: list[str], width: int, separator: str) -> Array | None:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    lists = pc.split_pattern(pa.array(lines, pa.large_string()), separator)
+    with suppress(pa.ArrowInvalid):
+        if (np.diff(lists.offsets) == width).all():
+            numbers: Array = lists.flatten().cast(pa.float32()).to_numpy()
+            return numbers.reshape(len(lines), width) if np.isfinite(numbers).all() else None
+    return None
+
+
+def _vector(place: str, line: str, width: int | None, separator: str | None) -> Array:
+    numbers, (lead, separators) = line.split(separator), ("only", "commas") if separator else ("a word and", "spaces")
     try:
         with np.errstate(over="ignore"):
             vector = np.asarray_chkfinite(numbers, np.float32)

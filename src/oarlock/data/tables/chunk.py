@@ -35,7 +35,8 @@ class Chunk:
 
     def column(self, name: str) -> pa.Array:
         """One column as it was read. If there is no such name, `DataError` says so."""
-        require_columns("the data", self.batch.schema.names, [name])
+        if self.batch.schema.get_field_index(str(name)) < 0:  # Listing a wide table's names for each column is slow.
+            require_columns("the data", self.batch.schema.names, [name])
         return self.batch.column(name)
 
     def take(self, rows: NDArray[np.int64]) -> "Chunk":

@@ -27,6 +27,7 @@ _LETTER = re.compile(rb"[A-Za-z]")
 class DelimitedTable(FileTable):
     def _survey(self) -> list[str]:
         self._header = self.options.header
+        self._latest: tuple[Block, Layout | None] | None = None
         for file in self.files:
             if layout := self._layout(file):
                 self._header = self.has_header = layout.header is not None
@@ -35,7 +36,13 @@ class DelimitedTable(FileTable):
 
     def _layout(self, file: StoredFile) -> Layout | None:
         with closing(read_blocks(file, self.options.encoding, size=_SAMPLE_BYTES)) as blocks:
-            return next(filter(None, (find_layout(block, self.options, self._header) for block in blocks)), None)
+            return next(filter(None, map(self._layout_from, blocks)), None)
+
+    def _layout_from(self, block: Block) -> Layout | None:
+        """It takes longer to work out than a small file takes to parse, so it is kept while the text is the same."""
+        if not (latest := self._latest) or latest[0] != block:
+            latest = self._latest = block, find_layout(block, self.options, self._header)
+        return latest[1]
 
     def _pieces(self, file: StoredFile, columns: list[str]) -> Iterator[Piece]:
         if not (layout := self._layout(file)):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from oarlock.data.tables.mixed import column_of
 from oarlock.errors import DataError
 
 _EXACT_BELOW = 2.0**53
+_HEAD_BYTES = 8 << 10
 
 
 class JsonLinesTable(LineTable):
@@ -30,17 +32,21 @@ class JsonLinesTable(LineTable):
                     f"{block.file}: is one JSON document; write an object on each line, "
                     'as to_json(orient="records", lines=True) does in pandas'
                 )
-            if kinds and _arrow_parse(block, pa.schema(kinds), "error") is not None:
-                continue
-            rows, _, problems = _python_parse(block)
-            self._reject(block, problems)
-            names = dict.fromkeys([*kinds, *(name for row in rows for name in row)])
-            self._limit_columns(len(names))
-            for name, column in zip(names, _columns(rows, names), strict=True):
-                if name not in kinds or _items(column).null_count < len(_items(column)):
-                    kinds[name] = column.type
+            if not kinds and (head := _head(block)):
+                self._learn(head, kinds)
+            if not kinds or _arrow_parse(block, pa.schema(kinds), "error") is None:
+                self._learn(block, kinds)
         self._schema = pa.schema(kinds)
         return list(kinds)
+
+    def _learn(self, block: Block, kinds: dict[str, pa.DataType]) -> None:
+        rows, _, problems = _python_parse(block)
+        self._reject(block, problems)
+        names = dict.fromkeys([*kinds, *(name for row in rows for name in row)])
+        self._limit_columns(len(names))
+        for name, column in zip(names, _columns(rows, names), strict=True):
+            if name not in kinds or _items(column).null_count < len(_items(column)):
+                kinds[name] = column.type
 
     def _parse(self, block: Block, columns: list[str]) -> tuple[pa.RecordBatch, NDArray[np.int64], dict[int, str]]:
         # Every column is parsed, so that the same rows are bad whichever columns are wanted.
@@ -53,6 +59,12 @@ class JsonLinesTable(LineTable):
                 if not known.issuperset(row):
                     self._refuse_new(block.place(line), min(row.keys() - known))
         return pa.record_batch(_columns(rows, columns), names=columns), np.array(lines, np.int64), problems
+
+
+def _head(block: Block) -> Block | None:
+    """The first lines, which mostly show all the types, so that Python need not parse the rest."""
+    text = block.text[: block.text.find(b"\n", _HEAD_BYTES) + 1]
+    return replace(block, text=text, lines=text.count(b"\n")) if text else None
 
 
 def _arrow_parse(block: Block, schema: pa.Schema, other_names: str) -> pa.RecordBatch | None:

@@ -73,7 +73,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
 def _find_delimiter(block: Block, format: str | None) -> str:
     """The mark that splits the most rows into the same number of fields."""
     scores = {}
-    for mark in "\t,;|":
+    for mark in (each for each in "\t,;|" if each.encode() in block.text):
         rows = [fields for _, _, fields in _sample(Splitter(mark), block.text)]
         split = [fields for fields in rows if len(fields) > 1]
         # Under a header without a bar, bars in differing numbers, or after figures, join the items of one column.

@@ -107,7 +107,10 @@ class LibsvmTable(_PairTable):
         if not self._valued and self._not_ones(pairs).any():
             self._valued.add("value")
         if len(self._listed) <= MOST_LIBSVM_COLUMNS + 1:
-            self._listed |= dict.fromkeys(pairs.names.dictionary.to_pylist(), False)
+            names = pairs.names.dictionary  # More than these would only confirm that the data is wide.
+            self._listed |= dict.fromkeys(names[: MOST_LIBSVM_COLUMNS + 2].to_pylist(), False)
+            if names.index("qid").as_py() >= 0:
+                self._listed["qid"] = False
 
     def _names(self) -> list[str]:
         indices = sorted(self._listed.keys() - {"qid"}, key=lambda name: (len(name), name))

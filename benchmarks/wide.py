@@ -8,8 +8,9 @@ Needs Linux, a C compiler, the `bench` and `test` extras, and the reference data
 """
 
 import argparse
+import compileall
 import fnmatch
-import importlib
+import importlib.util
 import os
 import shlex
 import subprocess
@@ -48,6 +49,9 @@ def main():
 
     hold_to(options.threads)
     from wide_cases import harness
+
+    # As pip does for an installed package, and has done for the peers.
+    compileall.compile_dir(Path(importlib.util.find_spec("oarlock").origin).parent, quiet=1)
 
     for group in dict.fromkeys(pattern.partition(".")[0] for pattern in patterns):
         importlib.import_module(f"wide_cases.{group}")

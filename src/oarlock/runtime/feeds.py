@@ -41,7 +41,7 @@ def with_ragged_unpacked(program: Program, feeds: Mapping[str, Any]) -> Mapping[
         try:
             while isinstance(path, str) and _is_ragged(program, path):
                 lengths, given = _lengths_and_rows(given)
-                unpacked[path + OFFSETS], path = np.pad(np.cumsum(lengths, dtype=np.int64), (1, 0)), path + ROWS
+                unpacked[path + OFFSETS], path = np.concatenate([[0], lengths]).cumsum(dtype=np.int64), path + ROWS
             if path is not name and (value := program.inputs.get(path)) is not None:
                 empty = (0, *(size if isinstance(size, int) else 0 for size in value.shape[1:]))
                 unpacked[path] = _dense_rows(given) if len(given) else np.empty(empty)
@@ -68,10 +68,11 @@ def _lengths_and_rows(sequences: Any) -> tuple[Any, Any]:
     if _is_arrow(sequences) and len(sequences):  # An empty Arrow array may have no list type.
         whole = _whole(sequences)
         return whole.value_lengths().to_numpy(), whole.flatten()
-    filled = [each for each in sequences if len(each)]
-    if filled and all(isinstance(each, np.ndarray) for each in filled):
-        return list(map(len, sequences)), np.concatenate(filled)
-    return list(map(len, sequences)), [row for each in filled for row in each]
+    lengths = np.fromiter(map(len, sequences), np.int64)
+    filled = list(itertools.compress(sequences, lengths.tolist()))
+    if filled and all(issubclass(kind, np.ndarray) for kind in set(map(type, filled))):
+        return lengths, np.concatenate(filled)
+    return lengths, list(itertools.chain.from_iterable(filled))
 
 
 def _dense_rows(rows: Any) -> Any:

@@ -17,6 +17,20 @@ MODULES = """
 """The public API: each one's `__all__`, or else what it defines. Other modules may change without notice."""
 
 
+def public_names(module):
+    own = [key for key, each in vars(module).items() if getattr(each, "__module__", None) == module.__name__]
+    return {key: getattr(module, key) for key in getattr(module, "__all__", own) if not key.startswith("_")}
+
+
+class _Unquoted(str):
+    __repr__ = str.__str__
+
+
+def _as_written(annotation, *_):
+    """pdoc would expand aliases, and NumPy's take several lines each."""
+    return _Unquoted(annotation) if isinstance(annotation, str) else annotation
+
+
 def _inherit(kind):
     """pdoc shows only a class's own members, so a constructor, or a method of an unlisted base, would be missing."""
     for base in kind.__mro__[1:]:
@@ -31,14 +45,14 @@ def build(folder):
     hidden = []
     for name in MODULES:
         module = import_module(name)
-        for key in getattr(module, "__all__", ()):
-            setattr(module, key, thing := getattr(module, key))  # pdoc does not see names that are imported lazily.
+        for key, thing in public_names(module).items():
+            setattr(module, key, thing)  # pdoc does not see names that are imported lazily.
             if isfunction(thing):  # Nor should it document the file behind a function of the same name.
                 hidden.append(f"!{name}.{key}$")
             elif isclass(thing):
                 _inherit(thing)
-    # The first leaves a type without its link. The second is for a module that is also in its package's `__all__`.
-    warnings.filterwarnings("ignore", "Error parsing type annotation|The module specification")
+    pdoc.doc.safe_eval_type = pdoc.doc_types.safe_eval_type = _as_written
+    warnings.filterwarnings("ignore", "The module specification")  # Some are also in their package's `__all__`.
     pdoc.pdoc(*MODULES, *hidden, output_directory=folder)
     print(f"Wrote {folder / 'index.html'}")
 

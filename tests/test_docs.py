@@ -16,7 +16,7 @@ import typer.main
 from markdown_it import MarkdownIt
 
 import oarlock as ok
-from docs.reference import MODULES
+from docs.reference import MODULES, public_names
 from oarlock.cli import app, main
 from oarlock.cluster import Cluster, Jobs
 from oarlock.serve import server
@@ -166,9 +166,7 @@ def has_docstring(thing):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_public_names_have_docstrings(name):
-    module = importlib.import_module(name)
-    own = [key for key, each in vars(module).items() if getattr(each, "__module__", None) == name]
-    public = {key: getattr(module, key) for key in getattr(module, "__all__", own) if not key.startswith("_")}
+    public = public_names(importlib.import_module(name))
     for key, kind in list(public.items()):
         members = vars(kind) if inspect.isclass(kind) else ()
         fields = getattr(kind, "__dataclass_fields__", ())

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import oarlock as ok
+from oarlock.errors import FeedError
+
 TRAIN = "train", "--label", "click", "--out", "model", "--backend", "reference"
 
 
@@ -48,6 +51,13 @@ def test_mistakes_are_named(oarlock):
         ("check", "-m", "xdeepfm/config.yaml", "is PaddleRec's"),
     ):
         assert message in oarlock.error(*command)
+
+
+def test_raw_columns_are_sent_to_score(oarlock):
+    oarlock.run("demo", "files")
+    oarlock.run(*TRAIN, "--data", "tuesday.csv", "--model", "lr", "--epochs", 1)
+    with pytest.raises(FeedError, match="use `score`"):
+        ok.load("model", backend="reference").predict({"city": ["Oslo"]})
 
 
 def test_an_export_does_not_replace_data(oarlock, job):

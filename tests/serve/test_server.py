@@ -33,6 +33,11 @@ def metrics(client):
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
+def test_a_wrong_path_gets_an_error_like_any_other(client):
+    answer = client.post("/score", json={"rows": [ROW]})
+    assert (answer.status_code, "/predict" in answer.json()["error"]) == (404, True)
+
+
 class Gate:
     """Holds the model's first call, which is on the worker thread, until it is opened."""
 

@@ -123,6 +123,22 @@ def test_an_empty_pass_is_an_error():
         Toy().trainer().evaluate([])
 
 
+def test_habits_from_other_frameworks_are_answered(tmp_path):
+    array = np.ones((4, 3), np.float32)
+    guess = nn.Linear(1)(ok.input("x", ("batch", 3), array.dtype) + ok.input("shift", (3,), np.float32))
+    trainer = ok.Trainer(guess.mean(), optim.SGD(), backend="reference", progress=False)
+    for mistake, words in (
+        (lambda: trainer.fit(array, array), "ArrayBatches"),
+        (lambda: trainer.fit([(array, array)]), "by input name"),
+        (lambda: trainer.evaluate(array), "by input name"),
+        (lambda: trainer.save(tmp_path, guess), "outputs={"),
+        (lambda: ok.Trainer(guess.mean(), optim.SGD(), ["accuracy"]), "as a list"),
+        (lambda: ok.Trainer(guess.mean(), optim.SGD(), ok.metrics.Mean(guess)), "as a list"),
+    ):
+        with pytest.raises(ok.errors.OarlockError, match=words):
+            mistake()
+
+
 def test_mistakes_are_named():
     toy = Toy()
     with pytest.raises(DataError, match="one dict"):

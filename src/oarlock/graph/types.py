@@ -62,6 +62,9 @@ class Type:
     dtype: str
 
     def __post_init__(self) -> None:
+        given: object = self.dtype
+        if isinstance(given, np.dtype) or (isinstance(given, type) and issubclass(given, np.generic)):
+            object.__setattr__(self, "dtype", np.dtype(given).name)  # It equals its name, but hashes differently.
         if known_to_numpy(self.dtype) not in DTYPES:
             raise GraphError(f"{self.dtype!r} is not an element type; use one of {', '.join(DTYPES)}")
         if any(isinstance(size, int) and size < 0 for size in self.shape):

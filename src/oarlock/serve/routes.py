@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fastapi import FastAPI, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from oarlock.serve.limits import Limits
@@ -19,6 +19,10 @@ def routes(monitor: Monitor, limits: Limits, needs_token: bool) -> FastAPI:
     registry = CollectorRegistry()
     registry.register(monitor)
     ProcessCollector(registry=registry)
+
+    @app.exception_handler(404)
+    async def not_found(*_: object) -> Response:
+        return JSONResponse({"error": "there is no such page; POST rows to /predict or /rank, or see /docs"}, 404)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> dict[str, Any]:

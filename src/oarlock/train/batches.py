@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from oarlock.data import Batch, Position, Resumable
 from oarlock.data.columns import arrays_of
@@ -100,6 +102,9 @@ def compile_and_read(
         else:
             first = list(islice(rest, 1))
             function = executor.compile(program)
+        if first and isinstance(first[0], Sequence | np.ndarray):
+            kind, names = type(first[0]).__name__, ", ".join(program.inputs)
+            raise DataError(f"a batch is a dict of arrays by input name ({names}), not a {kind}")
         yield function, _joined(first, rest)
 
 

@@ -18,6 +18,8 @@ class Measures:
     """The loss, if there is one, is taken to be a mean over a batch's rows."""
 
     def __init__(self, metrics: Sequence[Metric], loss: Value | None = None) -> None:
+        if not isinstance(metrics, Sequence) or not all(isinstance(metric, Metric) for metric in metrics):
+            refuse(f"metrics come as a list, as in metrics=[ok.metrics.Accuracy(logits, labels)], not {metrics!r}")
         self.outputs = {} if loss is None else {"loss": loss}
         self.higher_is_better: dict[str, bool | None] = dict.fromkeys(self.outputs, False)
         self._metrics: dict[str, tuple[Metric, list[str]]] = {}

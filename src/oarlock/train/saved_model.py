@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import numpy as np
 
 from oarlock.data import SlotSchema
-from oarlock.errors import ModelFileError
+from oarlock.errors import FeedError, ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
 from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import folders
@@ -40,7 +40,12 @@ class SavedModel:
 
     def predict(self, feeds: Feed) -> dict[str, Array]:
         """Every output, by name, for one batch of any size. Many threads may call it at once."""
-        return self._function(feeds)
+        try:
+            return self._function(feeds)
+        except FeedError as error:
+            if self.reads_tables and self.program.inputs.keys().isdisjoint(feeds):
+                raise FeedError("`predict` takes encoded rows; for a table's raw columns, use `score`") from error
+            raise
 
     @cached_property
     def _function(self) -> Callable[[Feed], dict[str, Array]]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Unpack
+from typing import SupportsIndex, Unpack
 
 from oarlock.backends.torch.discovery import idle_gpu
 from oarlock.errors import NonFiniteError, OarlockError
@@ -96,6 +96,11 @@ class Trainer:
         trainer ends as it was after its best epoch. Ctrl-C ends the current step, saves a checkpoint if there are
         `checkpoints`, and raises KeyboardInterrupt.
         """
+        if not isinstance(epochs, SupportsIndex) or isinstance(epochs, Sized):
+            raise OarlockError(
+                f"`fit` takes batches, which hold the labels too, and then a whole number of epochs, "
+                f"not a {type(epochs).__name__}; to batch arrays, use ok.data.ArrayBatches"
+            )
         if epochs < 1:
             raise OarlockError(f"the number of epochs must be at least 1, not {epochs}")
         check_source(batches, epochs, "training")
@@ -144,7 +149,8 @@ class Trainer:
     def save(self, path: str | os.PathLike[str], outputs: Mapping[str, Value] | None = None) -> None:
         """Writes a folder for `ok.load`, with only the weights that `outputs` need."""
         self._require_sound_weights()
-        if not (outputs := outputs or self.outputs):
+        outputs = self.outputs if outputs is None else outputs
+        if not (isinstance(outputs, Mapping) and outputs):
             refuse('say what the saved model computes, as in outputs={"score": score}')
         saved_model.save(Path(path), outputs, self.predictor().scope, self.schema, self._about)
 

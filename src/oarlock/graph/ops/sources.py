@@ -141,7 +141,7 @@ class Parameter(Variable):
         **attributes: Unpack[Attributes],
     ) -> None:
         super().__init__(name, shape, initializer, dtype)
-        if dtype not in FLOATS:
+        if self.dtype not in FLOATS:
             refuse(f"the parameter {name} wants a float type, not {dtype}; other state is a Variable")
         self.trainable = True
         self.rate_scale = self.decay_scale = 1.0

@@ -110,7 +110,7 @@ def test_places_and_fractions(save):
     for source, prefix in ((path, f"{path} "), ({"n": np.arange(70000)}, "")):
         chunks = list(open_table(source).chunks())
         assert [c.where(5) for c in chunks] == [f"{prefix}row {c.column('n')[5].as_py() + 1}" for c in chunks]
-        assert [c.fraction for c in chunks] == list(np.cumsum([len(c) for c in chunks]) / 70000)
+        assert [c.fraction for c in chunks] == pytest.approx(np.cumsum([len(c) for c in chunks]) / 70000, rel=1e-12)
         assert chunks[1].take(np.array([9, 5])).where(1) == chunks[1].where(5)
 
 

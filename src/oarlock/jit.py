@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from oarlock.caching import read_entry, write_entry
@@ -38,6 +39,11 @@ class _CheckedCache(FunctionCache):  # type: ignore[misc]
         source = Path(function.__code__.co_filename).read_bytes() + Path(__file__).read_bytes()
         stamp = f"{numba.__version__} {hashlib.sha256(source).hexdigest()}"
         self._cache_file = _Entries(Path(self.cache_path), function.__name__, stamp)
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        """Numba would first import all that compiling needs, SciPy too. Running needs only its run-time library."""
+        rtsys.initialize(target_context)
+        return self._load_overload(signature, target_context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):

@@ -43,3 +43,14 @@ def test_bad_letor_lines(line, tmp_path):
     (path := tmp_path / "a").write_text(f"1 qid:1 1:1\n{line}\n", encoding="utf-8")
     with pytest.raises(DataError, match="line 2"):
         read_letor(path)
+
+
+@pytest.mark.parametrize("odd_line", ["1 qid:9 2:0.5 1:0.25", "1\tqid:9  1:0.25 2:.5", "+1e0 qid:009 1:25e-2 2:0.5 #"])
+def test_letor_lines_read_the_same_among_many_tidy_ones(tmp_path, odd_line):
+    values = np.random.default_rng(0).normal(size=(600, 2))
+    lines = [f"{place % 3} qid:{2**55 + place} 1:{a!r} 2:{b!r}" for place, (a, b) in enumerate(values.tolist())]
+    lines[300], values[300] = odd_line, (0.25, 0.5)
+    (path := tmp_path / "rows.txt").write_text("\n".join(lines), encoding="utf-8")
+    read = read_letor(path)
+    np.testing.assert_array_equal(read["features"], values.astype(np.float32))
+    assert (read["query"][299:301].tolist(), read["relevance"][299:301].tolist()) == ([2**55 + 299, 9], [2, 1])

@@ -9,7 +9,11 @@ import pytest
 
 import oarlock as ok
 from oarlock.data import SlotSchema
+from oarlock.data.tables import open_table
 from oarlock.errors import GraphError, ModelFileError, NonFiniteError
+from oarlock.features import Label, Number
+from oarlock.features.declared import Spec
+from oarlock.features.fitting import fit
 from tests.train.toy import Toy, batched, rows
 
 DATA = rows(9)
@@ -133,3 +137,12 @@ def test_a_newer_format_asks_for_an_upgrade(model):
     (model / "oarlock.json").write_text(json.dumps({"format": 2}), encoding="utf-8")
     with pytest.raises(ModelFileError, match="upgrade"):
         ok.load(model)
+
+
+@pytest.mark.parametrize(("items", "rows"), [(10, 1024), (1_000_000, 32)])
+def test_a_table_is_scored_in_batches_that_fit_in_memory(items, rows):
+    encoder = fit(open_table(table := {"x": np.arange(2000), "y": [0, 1] * 1000}), Spec((Number("x"),), (Label("y"),)))
+    best = (ok.input("dense", ("batch", 1)) * ok.arange(items)).max(1)
+    model = ok.train.SavedModel(ok.Program({"best": best}), ok.Executor("reference"), encoder)
+    assert len(next(iter(model.batches(table)))["dense"]) == rows
+    assert len(next(iter(model.batches(table, batch_size=7)))["dense"]) == 7

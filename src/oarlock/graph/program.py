@@ -17,6 +17,7 @@ from oarlock.graph.sizes import (
     Symbol,
     lower_bound,
     never_negative,
+    resolve,
     shifted_symbol,
     symbols_of,
     upper_bound,
@@ -80,6 +81,11 @@ class Program:
     def element_counts(self) -> set[Size]:
         """The most elements that each value can have."""
         return {upper_bound(x.type.size) for node in nested(self.nodes) for x in node.outputs}
+
+    def largest_value(self, size: int) -> int:
+        """The most elements of any value that grows with the run-time sizes, if each of those is `size`."""
+        sizes = dict.fromkeys(self.symbols, size)
+        return max((resolve(count, sizes) for count in self.element_counts if not isinstance(count, int)), default=0)
 
     def transformed(self, transform: Callable[[list[Value]], Sequence[Value]]) -> Program:
         """This program with the results that it was given, outputs first, put through a pass."""

@@ -11,7 +11,6 @@ from oarlock.data import SlotReader, SlotSchema
 from oarlock.data.files import read_rows_array
 from oarlock.errors import JobError, ModelFileError, NonFiniteError
 from oarlock.graph import Array, Value
-from oarlock.graph.sizes import resolve
 from oarlock.interop.paddlerec import WEIGHTS_FILE
 from oarlock.jobs.clicks import evaluate_clicks
 from oarlock.jobs.score_files import Columns, check_apart, check_format, write_scores
@@ -86,9 +85,7 @@ def score_to_file(
         write_scores(out, columns(results))
         return {}
 
-    sizes = dict.fromkeys(model.program.symbols, BATCH_SIZE)
-    growing = (count for count in model.program.element_counts if not isinstance(count, int))
-    is_small = all(resolve(count, sizes) <= _SMALL_VALUE for count in growing)
+    is_small = model.program.largest_value(BATCH_SIZE) <= _SMALL_VALUE
     with shown_events(progress) as events:
         return sweep(model.executor, model.program, batches, write, events, "Scoring", side_by_side=is_small)
 

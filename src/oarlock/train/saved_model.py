@@ -23,11 +23,14 @@ from oarlock.train.tensors import check_tensors, write_tensors
 
 if TYPE_CHECKING:
     from oarlock.features.encoder import Encoder
+    from oarlock.features.streaming import TableBatches
 
 _READINGS = 3
 
 Schema: TypeAlias = "SlotSchema | Encoder"
 """How raw rows become a model's feeds. Importing Encoder imports PyArrow and Numba."""
+
+_MOST_ROWS, _MOST_ELEMENTS = 1024, 1 << 25
 
 
 class SavedModel:
@@ -63,11 +66,22 @@ class SavedModel:
             raise ModelFileError("this model has no fitted features, so it cannot read a table; use `predict`")
         return self.schema
 
-    def score(self, data: Any, **reading: Any) -> dict[str, Array]:
-        """Every output, by name, for the raw rows of a path, a frame or a dict of columns."""
+    def batches(self, data: Any, batch_size: int | None = None, **options: Any) -> TableBatches:
+        """Encoded rows. Batches are small where a row takes much memory, as its scores for a million items do."""
         from oarlock.features.streaming import TableBatches
 
-        batches = TableBatches(self.encoder, data, labelled=False, **reading)
+        return TableBatches(self.encoder, data, batch_size or self._batch_size, **options)
+
+    @cached_property
+    def _batch_size(self) -> int:
+        rows = _MOST_ROWS
+        while rows > 1 and self.program.largest_value(rows) > _MOST_ELEMENTS:
+            rows //= 2
+        return rows
+
+    def score(self, data: Any, **reading: Any) -> dict[str, Array]:
+        """Every output, by name, for the raw rows of a path, a frame or a dict of columns."""
+        batches = self.batches(data, labelled=False, **reading)
         parts = [self.encoder.with_item_keys(self.predict(batch)) for batch in batches]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.program.outputs}
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from oarlock.errors import DataError, JobError
 from oarlock.features.census import Census
 from oarlock.features.kernels import hash_keys
-from oarlock.features.streaming import KEPT, TableBatches
+from oarlock.features.streaming import KEPT
 from oarlock.graph import Program, ops
 from oarlock.graph.ragged import OFFSETS, ROWS, ragged_input
 from oarlock.jobs.reports.outcomes import Outcomes, Records, weights_of
@@ -78,7 +78,7 @@ def evaluate_in_detail(
     if k is not None and group is None and not model.encoder.spec.item:
         raise JobError("--k counts within each user's or query's rows; name their column with --group")
     columns = {role: name for role, name in ((_GROUP, group), (_SLICE, slice_by)) if name is not None}
-    batches = TableBatches(model.encoder, data, keep=list(columns.values()), **reading)
+    batches = model.batches(data, keep=list(columns.values()), **reading)
     values: dict[int, str | None] = {}
 
     def keys(batch: Feed) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Outcomes:
 
     def batches(self, data: Any, reading: dict[str, Any]) -> TableBatches | SlotReader:
         if self.model.reads_tables:
-            return TableBatches(self.model.encoder, data, **reading)
+            return self.model.batches(data, **reading)
         refuse_table_options(reading)
         return SlotReader(data, click_parts(self.model)[0], BATCH_SIZE)
 

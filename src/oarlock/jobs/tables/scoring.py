@@ -14,7 +14,7 @@ from oarlock.data.tables.table import FileTable
 from oarlock.errors import DataError, JobError, NonFiniteError
 from oarlock.features.census import Census
 from oarlock.features.encoder import Encoder
-from oarlock.features.streaming import KEPT, TableBatches
+from oarlock.features.streaming import KEPT
 from oarlock.graph import Array
 from oarlock.jobs.score_files import Columns, check_apart, check_format
 from oarlock.jobs.scoring import score_to_file
@@ -52,7 +52,7 @@ def evaluate_table(
     **reading: Any,
 ) -> Scored:
     """`reading` is for `open_table`. `watch` may replace the metrics."""
-    batches = TableBatches(model.encoder, data, **reading)
+    batches = model.batches(data, **reading)
     with shown_events(progress) as events:
         report = evaluate(
             model.executor, Measures(watch(metrics_of(model.encoder, model.program.outputs))), batches, events
@@ -77,7 +77,7 @@ def predict_table(
         raise JobError(_SKIPPING_NEEDS_KEYS)
     encoder, out = model.encoder, Path(out).expanduser()
     check_format(out, len(keep) + len(model.program.outputs))
-    batches = TableBatches(encoder, data, labelled=False, keep=keep, **reading)
+    batches = model.batches(data, labelled=False, keep=keep, **reading)
     if isinstance(batches.table, FileTable):
         check_apart(out, [Path(file.name) for file in batches.table.files])
 

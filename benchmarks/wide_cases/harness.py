@@ -58,15 +58,15 @@ class Result:
         return f"{self.ratio:6.2f}x  {self.case.name}, {self.size:,} {self.case.unit}: {times}"
 
 
-def case(*sizes, unit="rows", name=None):
+def case(*sizes, unit="rows", name=None, grows=True):
     """Registers `sides(folder, size)`, which yields a function for Oarlock and for each peer, by name.
 
-    It runs at `sizes`, and at ten times the last of them. Its docstring says how the sides' jobs differ.
+    It runs at `sizes`, and if it `grows`, at ten times the last. Its docstring says how the sides' jobs differ.
     """
 
     def register(sides):
         title = f"{sides.__module__.rpartition('.')[2]}.{name or sides.__name__}"
-        CASES[title] = Case(title, contextmanager(sides), (*sizes, 10 * sizes[-1]), unit, sides.__doc__ or "")
+        CASES[title] = Case(title, contextmanager(sides), sizes + (10 * sizes[-1],) * grows, unit, sides.__doc__ or "")
         return sides
 
     return register
@@ -173,7 +173,7 @@ def run(cases, folder, seconds):
             failed.append(case.name)
             continue
         worst.append(min(results, key=lambda result: result.ratio))
-        growing += _growth(*results[-2:])
+        growing += _growth(*results[-2:]) if len(results) > 1 else []
     if worst:
         print("\nGrowing faster than the work:", *growing or ["nothing"], sep="\n  ")
         print("\nThe fastest peer's time over Oarlock's, at each case's worst size:")

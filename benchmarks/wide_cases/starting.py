@@ -66,7 +66,7 @@ def warm(folder, layers):
     yield sides
 
 
-@case(1, unit="imports")
-def importing(folder, times):
+@case(1, unit="import", grows=False)
+def importing(folder, _):
     modules = {OURS: "oarlock", "JAX": "jax", "PyTorch": "torch"}
-    yield {name: Command("-c", f"import {module}\n" * times) for name, module in modules.items()}
+    yield {name: Command("-c", f"import {module}") for name, module in modules.items()}

@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PIP = [sys.executable, "-m", "pip", "-q"]
 TRAIN = ["train", "--data", "clicks.csv", "--label", "clicked", "--epochs", "1"]
-NEEDING = {
+NEEDING = {  # For each extra, what uses it.
     "cluster": ["-m", "oarlock", *TRAIN, "--out", "shared", "--workers", "2"],
     "gpu": ["-m", "oarlock", "evaluate", "model", "clicks.csv", "--device", "cuda"],
     "http": ["-m", "oarlock", "predict", "model", "http://127.0.0.1:1/new.csv", "--out", "never.csv"],

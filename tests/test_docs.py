@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -63,6 +64,7 @@ class Shell:
                 url = f"{self._url}/{address.removeprefix('localhost:8000/')}"
                 self._call("curl", "--fail-with-body", "--noproxy", "*", url, *arguments)
             case [program, *arguments]:
+                require(sys.platform != "win32", "a POSIX shell's commands")
                 self._call(program, *arguments)
 
     def _serve(self, *arguments, **options):

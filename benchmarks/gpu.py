@@ -27,7 +27,7 @@ MEASURED = ("accuracy", "xdeepfm", "deepfm", "dlrm", "mlp", "resnet50")
 
 GOLDENS = "tests/cli/test_paddlerec_goldens.py"
 OPS, OWN, RANDOM = "tests/backends/test_ops.py", "tests/backends/torch", "tests/backends/test_random_graphs.py"
-_LEFT_UNFUSED = "test_ops and (int or bool or float64 or gradients) or test_random_graphs and not seed1"
+_LEFT_UNFUSED = "test_ops and (int or bool or float64 or gradients) or test_random_graphs and not pack0"
 FOLDERS = [f"tests/{name}" for name in ("graph", "models", "nn", "optim", "passes", "runtime", "train")]
 TESTS = {
     "checks": ["--torch-stage=captured", GOLDENS, OPS, OWN, RANDOM, *FOLDERS],

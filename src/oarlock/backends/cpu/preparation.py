@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from oarlock.backends.cpu.emit.step import Emitted, emit_step
+from oarlock.backends.cpu.emit.task import OFFSETS
 from oarlock.backends.cpu.placement import place_state
 from oarlock.backends.cpu.plan.program import Plan, plan_program
 from oarlock.backends.cpu.target import Target
@@ -17,6 +18,12 @@ class Prepared:
     emitted: Emitted
     held: list[Array]
     """The last ports, which stay put between calls. Before them come the inputs, and then the outputs."""
+
+    @property
+    def offset_tables(self) -> list[int]:
+        """The places in `held` of what is added to addresses unchecked, and so belongs with the code."""
+        constants = enumerate(self.emitted.constants, len(self.held) - len(self.emitted.constants))
+        return [place for place, buffer in constants if buffer.port and buffer.port[0] == OFFSETS]
 
 
 def prepare(

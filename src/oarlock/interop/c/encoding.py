@@ -122,9 +122,9 @@ class Encoding:
     def _item_keys(self) -> dict[str, int]:
         item = self._encoder.spec.item
         keys = [f"{key}\0".encode() for key in self._encoder.vocabularies[item].keys.to_pylist()] if item else []
-        starts = self._weights.add(np.cumsum([0, *map(len, keys)], dtype=np.uint64))
+        starts = self._weights.add(ends := np.cumsum([0, *map(len, keys)], dtype=np.uint64))
         text = self._weights.add(np.frombuffer(b"".join(keys), np.uint8))
-        return {"ITEM_COUNT": len(keys), "ITEM_STARTS": starts, "ITEM_TEXT": text}
+        return {"ITEM_COUNT": len(keys), "ITEM_STARTS": starts, "ITEM_TEXT": text, "ITEM_BYTES": int(ends[-1])}
 
     def _column(self, feature: Feature) -> int:
         """-1 for what a retrieval model reads only while it learns."""

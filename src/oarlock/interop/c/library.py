@@ -57,7 +57,8 @@ class CLibrary:
         state = {name: np.require(scope.storage(name), requirements="C") for name in program.variables}
         self.program, self._state_shapes = program, {name: array.shape for name, array in state.items()}
         self._prepared = prepare(program, state, platform.target, assisted=True)
-        self._starts = list(map(weights.add, self._prepared.held))
+        self._in_code = {place: self._prepared.held[place] for place in self._prepared.offset_tables}
+        self._starts = [0 if n in self._in_code else weights.add(it) for n, it in enumerate(self._prepared.held)]
         encoding = self._encoding(model, weights)
         header, source, fingerprint = self._texts(platform, weights, encoding)
         self._symbols = self._symbol_prefix(fingerprint)
@@ -84,7 +85,7 @@ class CLibrary:
         if sys.platform == "win32":  # LLVM's loader is used with ELF there, so the same code is compiled for it.
             image = compile_object(prepared.emitted.ir, host_target(), for_jit=True, prefix=self._symbols)
         stored = np.fromfile(path / f"{self._prefix}.weights", np.uint8)
-        held = [stored[start:] for start in self._starts]
+        held = [self._in_code.get(place, stored[start:]) for place, start in enumerate(self._starts)]
         run = CompiledProgram(program, replace(prepared, held=held), image, host_target(), 1, self._symbols)
         fixed = {program.variables[name]: (name, shape) for name, shape in self._state_shapes.items()}
         yield lambda feeds: run(
@@ -115,6 +116,9 @@ class CLibrary:
         )
         parts = [sources.text(name) for name in ("weights.c", "helpers.c", "context.c")]
         tables = [interface.tables(), table("static const uint64_t HELD_STARTS", self._starts)]
+        tables += [table(f"static const int64_t OFFSETS_{n}", offsets.tolist()) for n, offsets in self._in_code.items()]
+        in_code = (f"OFFSETS_{n}" if n in self._in_code else 0 for n in range(len(self._starts)))
+        tables.append(table("static const void *const HELD_IN_CODE", in_code))
         if encoding:
             parts.append(encoding.source())
             tables.append(encoding.names())

@@ -20,7 +20,7 @@ from oarlock.backends.cpu.emit.panels import BLOCK_AXIS, Panels, whole_panels
 from oarlock.backends.cpu.emit.points import Point
 from oarlock.backends.cpu.emit.prepacking import fixed_offsets
 from oarlock.backends.cpu.emit.products import Product
-from oarlock.backends.cpu.emit.task import Coordinates, Span, Task, axes_of, fair_share, total_of
+from oarlock.backends.cpu.emit.task import OFFSETS, Coordinates, Span, Task, axes_of, fair_share, total_of
 from oarlock.backends.cpu.emit.tiles import braid_panel, multiply_tile
 from oarlock.backends.cpu.plan.expressions import Index, estimate, subexpressions
 from oarlock.backends.cpu.plan.kernels import Contraction
@@ -49,7 +49,7 @@ class _Contraction:
 
         self.whole_panels = whole_panels(task, kernel, product)
         offsets = fixed_offsets(product.direct_index, product.summed) if self.whole_panels else None
-        self.offset_table = None if offsets is None else task.constant(digest(offsets.tolist()), offsets)
+        self.offset_table = None if offsets is None else task.constant(digest(offsets.tolist()), offsets, OFFSETS)
         self.braided_width = self.tile.vectors(self.lanes) * self.lanes
         self.braided = task.scratch((self.tile.strands > 1) * self.braided_width * block_depth, product.dtype)
         self.totals = task.scratch(self.pass_tiles * self.tile.rows * self.block_width, product.total_dtype)

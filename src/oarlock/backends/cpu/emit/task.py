@@ -57,6 +57,10 @@ class Span:
     mask: Reg | None = None
 
 
+OFFSETS = "offsets"
+"""The role of a constant whose numbers are added to addresses unchecked."""
+
+
 class Task:
     """A kernel's function. Its arguments are numbered as it first uses them, so equal kernels give equal text."""
 
@@ -86,9 +90,9 @@ class Task:
     def start_of(self, buffer: Buffer) -> Address:
         return Address(self.argument(buffer), buffer.dtype)
 
-    def constant(self, name: str, array: Array) -> Buffer:
+    def constant(self, name: str, array: Array, role: str = "constant") -> Buffer:
         """A buffer that the caller will fill with `array`. Equal names must mean equal arrays."""
-        buffer = Buffer(array.dtype.name, array.size, ("constant", name))
+        buffer = Buffer(array.dtype.name, array.size, (role, name))
         self.module.constants[buffer] = aligned_copy(array)
         return buffer
 

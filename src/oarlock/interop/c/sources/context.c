@@ -28,7 +28,8 @@ model_status model_create_context(const model_weights *weights, int threads, mod
     made->weights = weights;
     made->memory_limit = SIZE_MAX;
     for (int place = 0; place < HELD_COUNT; place++)
-        made->ports[MODEL_INPUTS + MODEL_OUTPUTS + place] = weights->bytes + HELD_STARTS[place];
+        made->ports[MODEL_INPUTS + MODEL_OUTPUTS + place] =
+            HELD_IN_CODE[place] ? HELD_IN_CODE[place] : weights->bytes + HELD_STARTS[place];
 #if ENCODED_COUNT
     for (int place = 0; place < MODEL_CATEGORIES; place++) made->counts[place].feature = CATEGORY_NAMES[place];
 #endif

@@ -251,8 +251,10 @@ const model_key_count *model_key_counts(const model_context *context) { return c
 
 const char *model_item_key(const model_weights *weights, int64_t item)
 {
-    const uint64_t *starts;
+    const uint64_t *starts, text_bytes = ITEM_BYTES;
     if (!weights || item < FIRST_KEY || item >= FIRST_KEY + ITEM_COUNT) return NULL;
     starts = (const void *)(weights->bytes + ITEM_STARTS);
+    /* The file is not trusted: a key must start and end inside the text. */
+    if (starts[item - FIRST_KEY] >= text_bytes || weights->bytes[ITEM_TEXT + text_bytes - 1]) return NULL;
     return (const char *)weights->bytes + ITEM_TEXT + starts[item - FIRST_KEY];
 }

@@ -111,7 +111,9 @@ class Job:
 
     def check_finished(self):
         assert self.saved() == self.unbroken, "the bits differ from the unbroken run's"
-        assert not (left := [*self.work.glob("**/.*")]), f"left behind: {left}"
+        assert not (left := [it for it in self.work.glob("**/.*") if not folders.is_ours(it.name)]), (
+            f"left behind: {left}"
+        )
 
 
 def kill(chance):

@@ -41,6 +41,10 @@ class ExportError(OarlockError, ValueError):
     """A model that cannot be exported, or whose export scores differently."""
 
 
+class OutOfMemoryError(OarlockError, MemoryError):
+    """A model or a batch that needs more memory than there is."""
+
+
 class DeviceError(OarlockError, RuntimeError):
     """A GPU that is not there, cannot be used, or has run out of memory."""
 

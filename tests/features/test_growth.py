@@ -35,7 +35,7 @@ def test_vocabularies_follow_a_plain_count(expire_after, tmp_path):
         keys = [f"k{each + 40 * day}" for each in random.zipf(1.2, 3000) % 4000]
         if days:
             days.sightings.write(tmp_path / "s")
-            days.sightings = Sightings.read(tmp_path / "s", ["k"])
+            days.sightings = Sightings.read(tmp_path / "s", days.encoder.vocabularies)
             days.add({"k": keys}, expire_after=expire_after)
         else:
             days = Days({"k": keys}, Category("k", min_count=4))

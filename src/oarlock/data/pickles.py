@@ -8,13 +8,17 @@ import pickle
 import re
 import struct
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from typing import IO, Any, ClassVar
 
 import numpy as np
 
 from oarlock.errors import OarlockError
+
+_MAX_TUPLE_ITEMS = 256
+_MAX_GROWTH = 16
+_MAKE_TUPLES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3 + pickle.REDUCE
 
 
 class RefusedError(Exception):
@@ -41,6 +45,7 @@ def unpickle(stream: IO[bytes], size: int, stand_ins: Mapping[str, object] | Non
     # Python 2 wrote an array's bytes as a string.
     unpickler = _Unpickler(_PickleFile(stream, size), encoding="latin1")
     unpickler.stand_ins = {**_STAND_INS, **(stand_ins or {})}
+    unpickler.room = _MAX_GROWTH * size
     return unpickler.load()
 
 
@@ -100,12 +105,53 @@ _STAND_INS: dict[str, object] = {
 }
 
 
+def _with_small_tuples(load: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Hashing a tuple recurses without a check, so a deep one would end the process."""
+
+    def checked(unpickler: Any) -> None:
+        load(unpickler)
+        items = unpickler.stack[-1:]
+        for item in items:
+            items += item[:_MAX_TUPLE_ITEMS] if isinstance(item, tuple) else ()
+            if len(items) > _MAX_TUPLE_ITEMS:
+                raise RefusedError(f"it has a tuple of over {_MAX_TUPLE_ITEMS} items, with those nested in it")
+
+    return checked
+
+
 # The C unpickler sizes a table by an index in the file, so one damaged byte can make it fill all memory.
 class _Unpickler(pickle._Unpickler):
     stand_ins: Mapping[str, object]
-    # A bytearray is allocated at its declared size, before any of it is read.
-    dispatch: ClassVar = {
-        code: load for code, load in pickle._Unpickler.dispatch.items() if code not in pickle.BYTEARRAY8
+    room: int
+    stack: list[Any]
+
+    def _load_build(self) -> None:
+        """Pickle would set any attribute of anything, even of a stand-in."""
+        state, target = self.stack.pop(), self.stack[-1]
+        if isinstance(target, PickledArray | _PickledDtype):
+            target.__setstate__(state)
+        self._spend(target.array.nbytes if isinstance(target, PickledArray) else 0)
+
+    def _load_reduce(self) -> None:
+        arguments, function = self.stack.pop(), self.stack.pop()
+        if function is OrderedDict and arguments:
+            raise RefusedError("it fills a dict in a way that pickle does not")
+        self._spend(sum(len(each) for each in arguments if isinstance(each, Sized)))
+        self.stack.append(function(*arguments))
+
+    def _spend(self, count: int) -> None:
+        self.room -= count
+        if self.room < 0:
+            raise RefusedError("it repeats its contents, into many times its size")
+
+    # A bytearray is allocated at its declared size, before any of it is read. The others call a class in further ways.
+    dispatch: ClassVar[dict[int, Any]] = {
+        code: _with_small_tuples(load) if code in _MAKE_TUPLES else load
+        for code, load in (
+            pickle._Unpickler.dispatch | {pickle.BUILD[0]: _load_build, pickle.REDUCE[0]: _load_reduce}
+        ).items()
+        if code
+        not in pickle.BYTEARRAY8 + pickle.INST + pickle.OBJ + pickle.NEWOBJ + pickle.NEWOBJ_EX + pickle.FROZENSET
     }
 
     def find_class(self, module: str, name: str) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NoReturn, get_args
 
+from oarlock.data.documents import typed
 from oarlock.errors import JobError
 
 Scale = Literal["auto", "standard", "log", "none", "omit"]
@@ -284,5 +285,6 @@ class Spec:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> Spec:
-        features = [KINDS[(options := dict(each)).pop("kind")](**options) for each in saved["features"]]
-        return Spec(tuple(features), tuple(Label(**each) for each in saved["labels"]), saved["weight"], saved["item"])
+        features = [typed(KINDS[(options := dict(each)).pop("kind")], options) for each in saved["features"]]
+        labels = typed(tuple[Label, ...], saved["labels"])
+        return Spec(tuple(features), labels, typed(str, saved["weight"]), typed(str, saved["item"]))

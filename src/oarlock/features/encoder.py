@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from oarlock.data.documents import interpreting, typed
 from oarlock.data.tables import Chunk, Table
-from oarlock.errors import DataError, JobError, ModelFileError
+from oarlock.data.text_blocks import MAX_LINE_BYTES
+from oarlock.errors import DataError, JobError
 from oarlock.features.census import Census
 from oarlock.features.coder import Coder
 from oarlock.features.declared import MAX_ROWS, TIME_PARTS, Category, Cross, Feature, History, Multi, Number, Spec, Time
@@ -29,6 +31,7 @@ from oarlock.features.vocabulary import Vocabulary
 from oarlock.graph.ragged import OFFSETS, ROWS
 
 FORMAT_VERSION = 1
+_VOCABULARY = pa.schema({"key": pa.large_string()})
 
 
 @dataclass(frozen=True)
@@ -155,32 +158,58 @@ class Encoder:
 
     def write_vocabularies(self, path: Path) -> None:
         """One record batch of keys for each, in the order of the JSON."""
-        schema = pa.schema({"key": pa.large_string()})
-        with pa.OSFile(os.fsencode(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        with pa.OSFile(os.fsencode(path), "wb") as file, pa.ipc.new_file(file, _VOCABULARY) as writer:
             for vocabulary in self.vocabularies.values():
-                writer.write_batch(pa.record_batch([vocabulary.keys], schema=schema))
+                writer.write_batch(pa.record_batch([vocabulary.keys], schema=_VOCABULARY))
 
     @staticmethod
     def from_saved(saved: Mapping[str, Any], vocabularies: Path) -> Encoder:
-        try:
+        with interpreting(vocabularies.with_name("features.json")):
             if saved["format"] != FORMAT_VERSION:
-                raise ModelFileError(f"they have format {saved['format']}, not {FORMAT_VERSION}; upgrade Oarlock")
-            reader = pa.ipc.open_file(vocabularies.read_bytes())
-            batches = {name: reader.get_batch(place) for place, name in enumerate(saved["vocabularies"])}
-            for batch in batches.values():
-                batch.validate(full=True)  # Native code follows its offsets.
-            return Encoder(
+                raise ValueError(f"it has format {saved['format']}, not {FORMAT_VERSION}; upgrade Oarlock")
+            encoder = Encoder(
                 Spec.from_json(saved["spec"]),
-                {name: FittedNumber(**fitted) for name, fitted in saved["numbers"].items()},
-                {name: Vocabulary(batch["key"].cast(pa.large_string())) for name, batch in batches.items()},
-                [Target(**target) for target in saved["targets"]],
-                saved["mean_weight"],
-                saved["unnamed_columns"],
-                saved["inexact"],
-                saved.get("decimals", {}),
+                typed(dict[str, FittedNumber], saved["numbers"]),
+                _read_vocabularies(vocabularies, typed(dict[str, int], saved["vocabularies"])),
+                typed(list[Target], saved["targets"]),
+                typed(float, saved["mean_weight"]),
+                typed(int, saved["unnamed_columns"]),
+                typed(list[str], saved["inexact"]),
+                typed(dict[str, str], saved["decimals"]),
             )
-        except (LookupError, TypeError, ValueError, OSError) as error:
-            raise ModelFileError(f"{vocabularies.parent}: the features cannot be read: {error}") from error
+            encoder._check_parts_agree()
+            return encoder
+
+    def _check_parts_agree(self) -> None:
+        spec = self.spec
+        listed = {it.owner for it in spec.features if isinstance(it, Category) and not self._owner(it).hash_buckets}
+        agreements = {
+            "vocabularies": self.vocabularies.keys() == listed and spec.item in ("", *listed),
+            "labels": [each.name for each in self.targets] == [each.name for each in spec.labels]
+            and all(each.is_sound for each in self.targets),
+            "scales": self.mean_weight > 0 and all(each.deviation > 0 for each in self.numbers.values()),
+            "columns": 0 <= self.unnamed_columns <= MAX_LINE_BYTES and set(self.decimals.values()) <= set(".,"),
+        }
+        for part in (part for part, agrees in agreements.items() if not agrees):
+            raise ValueError(f"its {part} do not fit its features")
+        self.coder  # noqa: B018  Building it looks everything else up.
+
+
+def _read_vocabularies(path: Path, sizes: Mapping[str, int]) -> dict[str, Vocabulary]:
+    vocabularies = {}
+    with interpreting(path):
+        try:
+            reader = pa.ipc.open_file(contents := path.read_bytes())
+            if reader.schema != _VOCABULARY:
+                raise ValueError("it does not hold keys")
+            for place, (name, size) in enumerate(sizes.items()):
+                (batch := reader.get_batch(place)).validate(full=True)  # Native code follows its offsets.
+                if len(batch) != size or batch["key"].null_count or batch.nbytes > len(contents):
+                    raise ValueError(f"it does not hold the {size:,} keys of {name}")
+                vocabularies[name] = Vocabulary(batch["key"])
+        except pa.ArrowException as error:
+            raise ValueError(error) from error
+    return vocabularies
 
 
 def unnamed_columns(table: Table) -> int:

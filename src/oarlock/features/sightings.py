@@ -6,14 +6,16 @@ A day is the number of an update. The first training is day 0.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
+from oarlock.data.documents import interpreting
 from oarlock.data.tables import as_keys, as_numbers
 from oarlock.features.declared import Label
 from oarlock.features.kernels import Hashes, hash_keys, mixed
@@ -73,10 +75,27 @@ class Sightings:
         path.write_bytes(save(tensors | {"digests": np.array(self.digests, np.uint64)}))
 
     @staticmethod
-    def read(path: Path, vocabularies: Iterable[str]) -> Sightings:
-        tensors, parts = load_file(path), [each.name for each in fields(KeySightings)]
-        keys = {name: KeySightings(*(tensors[f"{part}/{name}"] for part in parts)) for name in vocabularies}
-        return Sightings(keys, tensors["digests"].tolist())
+    def read(path: Path, vocabularies: Mapping[str, Vocabulary]) -> Sightings:
+        with interpreting(path):
+            tensors, keys = load_file(path), {}
+
+            def vector(name: str, dtype: str, length: int | None = None) -> NDArray[Any]:
+                array = tensors[name]
+                if array.dtype != dtype or array.ndim != 1 or length not in (None, len(array)):
+                    raise ValueError(f"{name} does not fit the features")
+                return array
+
+            for name, vocabulary in vocabularies.items():
+                waiting = vector(f"waiting/{name}", "uint64")
+                keys[name] = KeySightings(
+                    vector(f"last_seen/{name}", "int32", len(vocabulary)),
+                    waiting,
+                    vector(f"waiting_counts/{name}", "uint32", len(waiting)),
+                    vector(f"waiting_last_seen/{name}", "int32", len(waiting)),
+                )
+                if len(np.unique(waiting)) < len(waiting):
+                    raise ValueError(f"a key of {name} waits twice")
+            return Sightings(keys, vector("digests", "uint64").tolist())
 
 
 class RowsDigest:

@@ -40,6 +40,13 @@ class Target:
         """The logits that it needs."""
         return len(self.classes) if self.task == "multiclass" else 1
 
+    @property
+    def is_sound(self) -> bool:
+        if self.task == "regression":
+            return self.deviation > 0
+        most = {"binary": 2, "multiclass": MAX_CLASSES}.get(self.task, 0)
+        return 2 <= len(set(self.classes)) == len(self.classes) == len(self.counts) <= most and min(self.counts) >= 0
+
     def read(self, chunk: Chunk) -> Floats:
         """Each row's number or class index, and NaN where it has no valid one."""
         if self.task == "regression":

@@ -44,7 +44,7 @@ def from_json(text: str | bytes) -> Program:
         middle = (len(names) + len(values)) // 2
         updated = [_exactly(value, Variable) for value in values[middle:]]
         return Program(outputs, dict(zip(updated, values[len(names) : middle], strict=True)))
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ModelFileError(f"not a valid program: {cause}") from None
 
@@ -150,4 +150,6 @@ def _decode_constant(data: dict[str, Any]) -> Value:
 def _exactly(data: Any, kind: type) -> Any:
     if type(data) is not kind:
         raise TypeError(f"{str(data)[:40]} is not of type {kind.__name__}")
+    if isinstance(data, str) and not data.isascii():
+        data.encode()  # JSON can spell half of a character.
     return data

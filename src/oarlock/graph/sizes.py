@@ -10,6 +10,8 @@ from typing import TypeAlias
 
 from oarlock.errors import GraphError
 
+MAX_TERMS, MAX_FACTORS = 4096, 32
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -73,7 +75,9 @@ def terms_of(size: Size) -> tuple[Term, ...]:
 
 def from_terms(terms: Iterable[Term]) -> Size:
     scales: dict[tuple[Symbol, ...], int] = defaultdict(int)
-    for factors, scale in terms:
+    for count, (factors, scale) in enumerate(terms):
+        if count == MAX_TERMS or len(factors) > MAX_FACTORS:
+            raise GraphError(f"a size may be a sum of up to {MAX_TERMS:,} products, each of up to {MAX_FACTORS} sizes")
         scales[tuple(sorted(factors, key=lambda symbol: symbol.name))] += scale
     kept = sorted((term for term in scales.items() if term[1]), key=lambda term: [symbol.name for symbol in term[0]])
     return Formula(tuple(kept)) if any(factors for factors, _ in kept) else scales[()]

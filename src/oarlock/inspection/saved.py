@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
-from oarlock.errors import ModelFileError
-from oarlock.graph import from_json
+from oarlock.data.documents import interpreting, read_json, typed
 from oarlock.train import folders
 from oarlock.train.about import About
+from oarlock.train.checkpoints import Cursor
 from oarlock.train.row_files import shapes_in
+from oarlock.train.saved_model import read_program
 
 
 def describe_saved(model: str | os.PathLike[str]) -> dict[str, Any]:
     """The facts that `oarlock inspect --json` prints. The large files are neither read nor verified."""
     model = Path(model).expanduser()
     path, files = folders.resolve(model, (folders.GRAPH, folders.FEATURES, folders.TRAINING))
-    try:
-        program = from_json(files[folders.GRAPH].read_bytes())
+    program = read_program(files[folders.GRAPH])
+    with interpreting(files[folders.WEIGHTS]):
         stored = shapes_in(files, folders.WEIGHTS)
         shapes = {name: stored[name] for name in program.variables}
         sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
-        features = _features(json.loads(files[folders.FEATURES].read_bytes())) if folders.FEATURES in files else {}
-        cursor = json.loads(files[folders.TRAINING].read_bytes())["cursor"] if folders.TRAINING in files else None
-    except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
-        raise ModelFileError(f"{path}: cannot be read, and may be truncated or damaged ({error})") from error
+    features, checkpoint = {}, None
+    if folders.FEATURES in files:
+        with interpreting(files[folders.FEATURES]):
+            features = _features(read_json(files[folders.FEATURES]))
+    if folders.TRAINING in files:
+        with interpreting(files[folders.TRAINING]):
+            cursor = typed(Cursor, read_json(files[folders.TRAINING])["cursor"])
+        checkpoint = {"epoch": cursor.epoch, "step": cursor.step, "finished": cursor.finished}
     needed = [name for name in folders.FOR_UPDATING if name in files]
     return {
         "path": str(path),
@@ -44,7 +46,7 @@ def describe_saved(model: str | os.PathLike[str]) -> dict[str, Any]:
         "numbers": sum(map(math.prod, shapes.values())),
         "bytes": sizes,
         "updatable": folders.RECIPE in needed and all(name in sizes for name in needed),
-        "checkpoint": cursor and {name: cursor[name] for name in ("epoch", "step", "finished")},
+        "checkpoint": checkpoint,
     }
 
 

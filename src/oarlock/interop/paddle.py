@@ -32,6 +32,8 @@ def _weights(state: object) -> dict[str, NDArray[Any]]:
     # Under protocols 2 and 3, an array of over a gigabyte is saved as flat slices.
     for name, layout in sliced.items():
         slices = [weights.pop(part) for part in layout["slices"]]
+        if len(set(map(id, slices))) < len(slices):
+            raise RefusedError(f"its entry {name!r:.100} repeats a slice")
         weights[name] = np.concatenate(slices).reshape(layout["OriginShape"])
     return weights
 

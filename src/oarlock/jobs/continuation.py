@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
+from oarlock.data.documents import interpreting, read_json, typed
 from oarlock.data.files import find_files, unreadable
 from oarlock.errors import DataError, ModelFileError
 from oarlock.graph import Program
@@ -32,8 +32,7 @@ Marks = dict[str, tuple[str, int]]
 
 @dataclass(frozen=True)
 class Continuation:
-    kind: str
-    """`table` or `paddlerec`."""
+    kind: Literal["table", "paddlerec"]
     settings: Mapping[str, Any]
     """What builds the model and its trainer again. It has no paths."""
     rows: int = 0
@@ -52,10 +51,11 @@ class Continuation:
                 f"{version.path}: cannot be updated, since it holds only what scoring needs; update a model as "
                 "`oarlock train` saved it, or go on in Python with inspection.load_weights and a Trainer"
             )
-        try:
-            return Continuation(**json.loads(folders.verified_files(version.path, needed)[folders.RECIPE].read_bytes()))
-        except (TypeError, ValueError) as error:
-            raise ModelFileError(f"{version.files[folders.RECIPE]}: cannot be read: {error}") from error
+        with interpreting(recipe := folders.verified_files(version.path, needed)[folders.RECIPE]):
+            continuation = typed(Continuation, read_json(recipe))
+            if continuation.rows < 0:
+                raise ValueError("it has a negative count of rows")
+            return continuation
 
     def then(self, marks: Marks, rows: int = 0) -> Continuation:
         day = sorted({digest for digest, _ in marks.values()})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ import yaml
 from oarlock.errors import JobError
 
 T = TypeVar("T")
+
+MAX_JOB_CHARACTERS = 1 << 20
+MAX_JOB_NESTING = 32
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Settings:
 
     def location(self, key: str, default: str | None = None) -> Path:
         wanted = "a path (in double quotes a backslash starts an escape: use single quotes or forward slashes)"
-        return Path(self._get(key, default, wanted, _printable)).expanduser()
+        return Path(os.path.expanduser(self._get(key, default, wanted, _printable)))  # noqa: PTH111  Never raises.
 
     def whole(self, key: str, default: int | None = None, at_least: int = 1) -> int:
         return self._get(key, default, f"a whole number, {at_least} or more", lambda text: _whole(text, at_least))
@@ -115,16 +119,33 @@ def is_table_job(path: Path) -> bool:
     return "runner" not in sections and not sections.isdisjoint(("data", "labels", "features", "training"))
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML's time grows with the square of the nesting."""
+
+    def fetch_more_tokens(self) -> None:
+        if self.flow_level + len(self.indents) > MAX_JOB_NESTING:
+            raise RecursionError
+        super().fetch_more_tokens()
+
+
 def _read(path: Path) -> list[tuple[str, _Entry]]:
     try:
         if path.is_dir():
             example = min(path.glob("*.yaml"), default=path / "config.yaml")
             raise JobError(f"{path}: is a folder, and -m takes a job file, such as {example}")
-        loader = yaml.SafeLoader(path.read_text(encoding="utf-8-sig"))
-        root = loader.get_single_node()
+        with path.open(encoding="utf-8-sig") as file:
+            if len(text := file.read(MAX_JOB_CHARACTERS + 1)) > MAX_JOB_CHARACTERS:
+                raise JobError(f"{path}: is over the limit of {MAX_JOB_CHARACTERS:,} characters for a job file")
+        root = (loader := _Loader(text)).get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise JobError(f"{path}: not a job file, which has the sections runner and hyper_parameters")
+        if _spelt_out(root) > 4 * MAX_JOB_CHARACTERS:
+            raise JobError(
+                f"{path}: its aliases and sections would spell out to over {4 * MAX_JOB_CHARACTERS:,} characters"
+            )
         return list(_flatten(loader, root, "", path))
+    except JobError:
+        raise
     except OSError as error:
         raise JobError(f"{path}: the job file cannot be read: {error.strerror or error}") from error
     except UnicodeDecodeError as error:
@@ -134,10 +155,30 @@ def _read(path: Path) -> list[tuple[str, _Entry]]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; write a Windows path in single quotes" if "escape" in str(error.problem) else ""
         raise JobError(f"{path}, line {line}: not valid YAML: {error.problem}{hint}") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # PyYAML does not check an escape's number.
         raise JobError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from error
     except RecursionError:
-        raise JobError(f"{path}: a section contains itself, or sections are nested too deeply") from None
+        raise JobError(
+            f"{path}: a section contains itself, or sections are nested over {MAX_JOB_NESTING} deep"
+        ) from None
+
+
+def _spelt_out(root: yaml.Node) -> int:
+    """The characters of the dotted keys and their values, without spelling them out."""
+    known: dict[int, tuple[int, int]] = {}
+
+    def measure(node: yaml.Node) -> tuple[int, int]:
+        """Its counts of values and of characters."""
+        if id(node) not in known:
+            values, characters = 1, len(node.value)
+            for item in () if isinstance(node, yaml.ScalarNode) else node.value:
+                name, part = item if isinstance(item, tuple) else (None, item)
+                count, length = measure(part)
+                values, characters = values + count, characters + length + (measure(name)[1] * count if name else 0)
+            known[id(node)] = values, characters
+        return known[id(node)]
+
+    return measure(root)[1]
 
 
 def _flatten(loader: yaml.SafeLoader, node: yaml.MappingNode, prefix: str, path: Path) -> Iterator[tuple[str, _Entry]]:
@@ -168,7 +209,7 @@ def _suggestion(key: str, keys: Sequence[str]) -> str:
 
 
 def _printable(text: str) -> str:
-    if re.search(r"[\x00-\x1f\x85\u2028\u2029]", text):
+    if re.search(r"[\x00-\x1f\x85\u2028\u2029\ud800-\udc7f\udd00-\udfff]", text):
         raise ValueError
     return text
 

@@ -14,16 +14,19 @@ from oarlock.graph.node import Node, evaluate, rewrite, walk
 from oarlock.graph.ops.composites import CONVOLUTION, Composite
 from oarlock.graph.ops.elementwise import Elementwise, apply
 from oarlock.graph.ops.indexing import Take
+from oarlock.graph.ops.loops import Scan
 from oarlock.graph.ops.markers import Named
 from oarlock.graph.ops.reductions import Einsum
 from oarlock.graph.ops.sources import Constant, Input, State
 from oarlock.graph.ops.views import Broadcast, Transpose, broadcast_axes
-from oarlock.graph.sizes import resolve
+from oarlock.graph.program import nested
+from oarlock.graph.sizes import resolve, upper_bound
 
 _LARGEST_TABLE = 1 << 20  # Bytes. A larger one stays where it is, which may be a mapped file.
 _LARGEST_WEIGHT = 1 << 29
 _GROWTH = 4
 _ALWAYS_SMALL = 1 << 16
+_MOST_MADE = 1 << 25  # Elements of a value on the way.
 
 
 def fold_weights(program: Program, state: Mapping[str, Array]) -> Program:
@@ -45,14 +48,23 @@ def fold_weights(program: Program, state: Mapping[str, Array]) -> Program:
 
 
 def _source_sizes(nodes: Sequence[Node], arrays: Mapping[str, Array]) -> dict[str, int]:
-    """For each node that no feed affects, the most elements in a weight or a constant that it comes from."""
+    """For each quick node that no feed affects, the most elements in a weight or a constant that it comes from."""
     sizes: dict[str, int] = {}
     for node in nodes:
         is_open = isinstance(node.op, Input | State) and node.outputs[0].key not in arrays
         if not is_open and all(x.node.key in sizes for x in node.inputs) and not mentioned_symbols(node):
             own = resolve(node.outputs[0].type.size, {}) if isinstance(node.op, Constant | State) else 0
-            sizes[node.key] = max((sizes[x.node.key] for x in node.inputs), default=own)
+            source = max((sizes[x.node.key] for x in node.inputs), default=own)
+            if _is_quick(node, max(_GROWTH * source, _MOST_MADE)):
+                sizes[node.key] = source
     return sizes
+
+
+def _is_quick(node: Node, most: int) -> bool:
+    """A graph may ask for any amount of work, and NumPy would store what compiled code only passes through."""
+    inner = list(nested([node]))
+    sizes = (upper_bound(x.type.size) for each in inner for x in each.outputs)
+    return not any(isinstance(each.op, Scan) for each in inner) and all(isinstance(n, int) and n <= most for n in sizes)
 
 
 def _settled(results: Sequence[Value], arrays: Mapping[str, Array]) -> list[Value]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.backends import Overlapping, Pending, Run
-from oarlock.errors import FeedError
+from oarlock.errors import FeedError, OutOfMemoryError
 from oarlock.graph import Array, Program, Ragged, Value, ops
 from oarlock.graph.node import rewrite, user_line
 from oarlock.graph.ops.sources import Input
@@ -29,6 +29,10 @@ Feeds = Mapping[Any, ArrayLike]
 """Arrays by input name, or by the graph value that they stand in for."""
 
 
+def _too_large(error: MemoryError) -> OutOfMemoryError:
+    return OutOfMemoryError(f"out of memory; use a smaller model or batch size. {error}")
+
+
 class Function:
     """A program compiled for one scope. Call it with feeds by name: it updates the scope and returns the outputs."""
 
@@ -41,7 +45,10 @@ class Function:
         self._clock, self._ticks = self._scope.clock, -1
         self._frozen = executor.frozen and not program.updates
         self._inputs = [(name, value, np.dtype(value.dtype)) for name, value in program.inputs.items()]
-        self._compile()
+        try:
+            self._compile()
+        except MemoryError as error:
+            raise _too_large(error) from error
 
     def _compile(self) -> None:
         variables, scope = self.program.variables, self._scope
@@ -92,14 +99,20 @@ class Function:
 
     def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
         arrays, sizes = self._prepared(feeds)
-        return self._call(arrays, sizes)
+        try:
+            return self._call(arrays, sizes)
+        except MemoryError as error:
+            raise _too_large(error) from error
 
     def start(self, feeds: Mapping[str, ArrayLike] | None = None) -> Pending:
         """Starts a step, and gives a function that waits for its outputs. Steps run in the order of their starts."""
         arrays, sizes = self._prepared(feeds)
         if self._overlapping:
             return self._overlapping.start(arrays, sizes)
-        outputs = self._call(arrays, sizes)
+        try:
+            outputs = self._call(arrays, sizes)
+        except MemoryError as error:
+            raise _too_large(error) from error
         return lambda: outputs
 
     def _prepared(self, feeds: Mapping[str, ArrayLike] | None) -> tuple[dict[str, Array], Bindings]:

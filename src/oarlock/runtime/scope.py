@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.backends import Resident
-from oarlock.errors import FeedError
+from oarlock.errors import FeedError, OutOfMemoryError
 from oarlock.graph import Array, Variable
 
 
@@ -96,7 +96,10 @@ class Scope(MutableMapping[str, Array]):
         if variable.name not in self:
             if variable.initializer is None or not all(isinstance(size, int) for size in variable.shape):
                 raise FeedError(f"the scope has no {variable.name} ({variable.type}); load it or set it first")
-            self[variable.name] = variable.first_contents(self.seed)
+            try:
+                self[variable.name] = variable.first_contents(self.seed)
+            except MemoryError as error:
+                raise OutOfMemoryError(f"{variable.name} is {variable.type}, which does not fit in memory") from error
 
     def _owner(self, name: str) -> Scope:
         if name in self._arrays:

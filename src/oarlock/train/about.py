@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path, PurePath
 
+from oarlock.data.documents import read_json
 from oarlock.data.renaming import move
 from oarlock.train import folders
 from oarlock.train.display import say
@@ -68,7 +68,7 @@ class About:
         """Nothing depends on the record, so its owner may edit or delete it."""
         path = folders.locate(version) / folders.ABOUT
         try:
-            saved = json.loads(path.read_bytes())
+            saved = read_json(path)
             trainings = [
                 Training(
                     str(each["data"]), _count(each["rows"]), _count(each["epochs"]), each["metrics"], str(each["ended"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterable
@@ -10,10 +9,13 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from functools import partial
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from oarlock.data import Position, locks
+from oarlock.data import locks
+from oarlock.data.documents import interpreting, read_json, typed
 from oarlock.data.renaming import move
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Program
@@ -22,7 +24,7 @@ from oarlock.train import folders
 from oarlock.train.events import CheckpointSaved, Events, Notice
 from oarlock.train.row_files import Shards, read_whole, store
 from oarlock.train.saved_model import Schema, model_writers
-from oarlock.train.tensors import write_tensors
+from oarlock.train.tensors import check_tensors, write_tensors
 
 _NAME = re.compile(r"step-(\d+)")
 
@@ -55,7 +57,7 @@ class Cursor:
     epoch: int = 0
     step: int = 0
     batches: int = 0
-    position: Position | None = None
+    position: dict[str, Any] | None = None
     fraction: float | None = 0.0
     finished: bool = False
     """The run ended with this epoch, and the epoch's handlers have run."""
@@ -87,6 +89,18 @@ class Subject:
         return Program({name: self.step.updates[name] for name in sorted(self.step.updates)}).key
 
 
+@dataclass(frozen=True)
+class _Training:
+    """The contents of `training.json`."""
+
+    cursor: Cursor
+    identity: dict[str, Any]
+    settings: str
+    seed: int
+    notes: list[str]
+    oarlock: str
+
+
 class CheckpointStore:
     def __init__(self, folder: Path, subject: Subject, events: Events) -> None:
         self.latest: Path | str | None = None
@@ -95,6 +109,7 @@ class CheckpointStore:
         self._events = events
         self._superseded: Path | None = None
         folders.check_destination(folder / "step-0")
+        folders.mend_unfinished(folder, "step-*")
 
     def restore(self) -> Cursor | None:
         """Loads the newest whole checkpoint into the scope."""
@@ -123,23 +138,31 @@ class CheckpointStore:
     def _load(self, path: Path, files: dict[str, Path]) -> Cursor:
         if folders.TRAINING not in files:
             raise ModelFileError(f"{path}: cannot resume: it is a saved model, without the state of a run")
-        subject, training = self._subject, json.loads(files[folders.TRAINING].read_bytes())
+        subject = self._subject
+        with interpreting(files[folders.TRAINING]):
+            training = typed(_Training, read_json(files[folders.TRAINING]))
+            if min(training.cursor.epoch, training.cursor.step, training.cursor.batches) < 0:
+                raise ValueError("it has a negative count")
+            theirs = {aspect: training.identity[aspect] for aspect in subject.identity}
+            tensors = read_whole(files, folders.WEIGHTS) | read_whole(files, folders.OPTIMIZER)
+            notes = {name: tensors.pop(name) for name in training.notes}
+        if training.oarlock != version("oarlock"):  # Its layers may have had other graphs, so only the state can tell.
+            theirs["model"] = subject.identity["model"]
         for aspect, ours in subject.identity.items():
-            if (theirs := training["identity"][aspect]) != ours:
-                numbers = f" ({theirs}, not {ours})" if isinstance(theirs, int) and ours else ""
+            if theirs[aspect] != ours:
+                numbers = f" ({theirs[aspect]}, not {ours})" if isinstance(theirs[aspect], int) and ours else ""
                 raise ModelFileError(
                     f"{path}: cannot resume: the checkpoint is of a run with another {aspect}{numbers}; "
                     "restore that run's settings, or start afresh, without resuming"
                 )
-        for name, tensor in (read_whole(files, folders.WEIGHTS) | read_whole(files, folders.OPTIMIZER)).items():
-            if name in training.get("notes", ()):
-                subject.notes[name] = tensor
-            else:
-                store(subject.scope, name, tensor)
-        subject.scope.seed = training["seed"]
-        cursor = Cursor(**training["cursor"])
+        variables = subject.step.variables
+        check_tensors({name: tensors[name] for name in tensors if name in variables}, variables, path)
+        for name, tensor in tensors.items():
+            store(subject.scope, name, tensor)
+        subject.notes.update(notes)
+        subject.scope.seed, cursor = training.seed, training.cursor
         self.latest = self._named(path)
-        changed = "" if training["settings"] == subject.settings else ", with the optimiser's new settings"
+        changed = "" if training.settings == subject.settings else ", with the optimiser's new settings"
         self._events.emit(Notice(f"Resuming from {self.latest}, after step {cursor.step:,}{changed}."))
         return cursor
 
@@ -169,24 +192,17 @@ class CheckpointStore:
         noted = Scope(parent=scope)
         for name, tensor in subject.notes.items():
             noted.move(name, tensor)
-        training = {
-            "cursor": asdict(cursor),
-            "identity": subject.identity,
-            "settings": subject.settings,
-            "seed": subject.scope.seed,
-            "notes": list(subject.notes),
-        }
+        facts = subject.identity, subject.settings, subject.scope.seed, list(subject.notes), version("oarlock")
         writers: folders.Writers = {
             **model_writers(subject.model, scope, subject.schema, but=split),
             folders.OPTIMIZER: partial(write_tensors, noted, [*rest, *subject.notes]),
-            folders.TRAINING: partial(folders.write_json, training),
+            folders.TRAINING: partial(folders.write_json, asdict(_Training(cursor, *facts))),
         }
         self._commit(path, writers, shards.write if shards else None, cursor.finished)
         self.latest = self._named(path)
         self._events.emit(CheckpointSaved(cursor.step, self.latest))
 
     def _commit(self, path: Path, writers: folders.Writers, parts: folders.PartWriter | None, finished: bool) -> None:
-        folders.remove_unfinished(self._folder, "step-*")
         folders.write_folder(path, writers, parts)
         if path != self.latest:
             _remove_all(self._folder, but=(path, self.latest))
@@ -196,7 +212,7 @@ class CheckpointStore:
 
 def remove_checkpoints(folder: Path) -> None:
     """And the folder, unless it holds an unfinished run's, or someone's own files."""
-    folders.remove_unfinished(folder, "step-*")
+    folders.mend_unfinished(folder, "step-*")
     _remove_all(folder, but=())
     with suppress(OSError):
         folder.rmdir()
@@ -215,6 +231,6 @@ def _remove_all(folder: Path, but: tuple[Path | str | None, ...]) -> None:
 
 def _has_finished(path: Path) -> bool:
     try:
-        return json.loads((path / folders.TRAINING).read_bytes())["cursor"]["finished"] is True
-    except (OSError, ValueError, LookupError, TypeError):
+        return read_json(path / folders.TRAINING)["cursor"]["finished"] is True
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return False

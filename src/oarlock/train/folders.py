@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oarlock.data import locks
+from oarlock.data.documents import read_json
 from oarlock.data.files import checksum, flush_to_disk
 from oarlock.data.renaming import move
 from oarlock.errors import ModelFileError, OarlockError
@@ -171,16 +172,22 @@ def remove_folder(path: Path) -> None:
     """Deletes a folder that holds only Oarlock's files. It never shows half deleted."""
     try:
         check_destination(path)
+        shutil.rmtree(_aside(path, "replaced"), ignore_errors=True)  # Or it would pass for the folder.
         shutil.rmtree(path.rename(_aside(path, "partial")))
     except (OarlockError, OSError):
         return  # It holds someone else's files, or is in use. Keeping it does no harm.
 
 
-def remove_unfinished(parent: Path, pattern: str) -> None:
-    """Deletes what killed saves left of the folders in `parent` whose names fit. Nobody may be saving those."""
-    for role in ("partial", "replaced"):
-        for leftover in parent.glob(_aside(parent / pattern, role).name):
-            shutil.rmtree(leftover, ignore_errors=True)
+def mend_unfinished(parent: Path, pattern: str) -> None:
+    """Clears up after killed saves of the folders in `parent` whose names fit. Nobody may be saving those."""
+    for replaced in parent.glob(_aside(parent / pattern, "replaced").name):
+        if not (path := parent / replaced.stem[1:]).exists():
+            with suppress(OSError):
+                move(replaced, path)
+        else:
+            shutil.rmtree(replaced, ignore_errors=True)
+    for partial in parent.glob(_aside(parent / pattern, "partial").name):
+        shutil.rmtree(partial, ignore_errors=True)
     for lock in parent.glob(locks.lock_of(parent / pattern).name):
         locks.is_held(lock)
 
@@ -214,6 +221,8 @@ def verified_files(path: Path, needed: Collection[str] = _FILES) -> dict[str, Pa
     try:
         checksums = _read_manifest(path / MANIFEST)
         for name, expected in checksums.items():
+            if (path / name).exists() and not (path / name).is_file():  # Reading a pipe or a device may never end.
+                raise ModelFileError(f"{path / name}: is not a regular file")
             if whole_name(name) in needed and checksum(path / name) != expected:
                 raise ModelFileError(f"{path / name}: the file is truncated or damaged; its checksum does not match")
     except OSError as error:
@@ -227,15 +236,15 @@ def write_json(contents: object, path: Path) -> None:
 
 def _read_manifest(path: Path) -> dict[str, str]:
     try:
-        manifest = json.loads(path.read_bytes())
-    except ValueError:
+        manifest = read_json(path)
+    except (ValueError, RecursionError):
         manifest = None
     match manifest:
         case {"format": int(version)} if version != _FORMAT_VERSION:
             raise ModelFileError(f"{path}: has format {version}, and this Oarlock reads {_FORMAT_VERSION}; upgrade")
-        case {"format": int(), "sha256": dict(checksums)} if (
-            {GRAPH, WEIGHTS} <= {*map(whole_name, checksums)} <= {*_FILES}
-        ):
+        case {"format": int(), "sha256": dict(checksums)} if {GRAPH, WEIGHTS} <= checksums.keys() and {
+            *map(whole_name, checksums)
+        } <= {*_FILES}:
             return checksums
     raise ModelFileError(f"{path}: the file is truncated or damaged")
 

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from safetensors import safe_open
 from safetensors.numpy import save
 
+from oarlock.data.documents import interpreting, typed
 from oarlock.errors import ModelFileError
 from oarlock.graph import Array
 from oarlock.runtime import Scope
@@ -86,9 +87,11 @@ def shapes_in(files: Mapping[str, Path], file: str) -> dict[str, list[int]]:
     """Of the tensors of `file` and of its parts, by their headers alone."""
     shapes: dict[str, list[int]] = {}
     for path in (path for name, path in files.items() if folders.whole_name(name) == file):
-        with safe_open(path, "numpy") as header:
+        with interpreting(path), safe_open(path, "numpy") as header:
             for name in header.keys():  # noqa: SIM118
                 shape = header.get_slice(name).get_shape()
+                if name in shapes and shape[1:] != shapes[name][1:]:
+                    raise ValueError(f"its rows do not fit the others of {name}")
                 shapes[name] = [shapes[name][0] + shape[0], *shape[1:]] if name in shapes else shape
     return shapes
 
@@ -96,11 +99,18 @@ def shapes_in(files: Mapping[str, Path], file: str) -> dict[str, list[int]]:
 def read_whole(files: Mapping[str, Path], file: str, mapped: bool = True) -> dict[str, Array]:
     """The tensors of `file` and of its parts, from a folder's verified files."""
     tensors, shapes = read_tensors(files[file], mapped), shapes_in(files, file)
+    filled: dict[str, Array] = {}
     for path in (path for name, path in files.items() if name != file == folders.whole_name(name)):
-        with safe_open(path, "numpy") as header:
-            place = json.loads(header.metadata()["rows"])
-        ((name, rows),) = read_tensors(path).items()
-        if name not in tensors:
-            tensors[name] = room_for(tuple(shapes[name]), rows.dtype)
-        tensors[name][place["first"] :: place["every"]][: len(rows)] = rows
+        with interpreting(path), safe_open(path, "numpy") as header:
+            place = typed(dict[str, int], json.loads(header.metadata()["rows"]))
+            ((name, rows),) = read_tensors(path).items()
+            if name not in filled:
+                tensors[name] = room_for(tuple(shapes[name]), rows.dtype)
+                filled[name] = np.zeros(len(tensors[name]) if tensors[name].size else 0, bool)
+            own = slice(place["first"], place["first"] + len(rows) * place["every"], place["every"])
+            if filled[name][own].any() or len(tensors[name][own]) != len(rows) or rows.dtype != tensors[name].dtype:
+                raise ValueError(f"its rows do not fit the others of {name}")
+            tensors[name][own], filled[name][own] = rows, True
+    for name in (name for name in filled if not filled[name].all()):
+        raise ModelFileError(f"{files[file]}: its parts lack some rows of {name}")
     return tensors

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 import numpy as np
 
 from oarlock.data import SlotSchema
+from oarlock.data.documents import interpreting, read_document, read_json
 from oarlock.errors import FeedError, ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
 from oarlock.runtime import EngineOptions, Executor, Scope
@@ -109,24 +109,27 @@ def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack
 
 
 def _read(files: Mapping[str, Path], mapped: bool, options: EngineOptions) -> SavedModel:
-    try:
-        program = from_json(files[folders.GRAPH].read_bytes())
-    except ModelFileError as error:
-        raise ModelFileError(f"{files[folders.GRAPH]}: {error}") from None
+    program = read_program(files[folders.GRAPH])
     weights = read_whole(files, folders.WEIGHTS, mapped)
     check_tensors(weights, program.variables, files[folders.WEIGHTS])
     schema = read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
     return SavedModel(program, Executor(scope=Scope.sharing(weights), frozen=True, **options), schema)
 
 
-def read_schema(path: Path) -> Schema:
-    match json.loads(path.read_bytes()):
-        case {"slot_text": saved}:
-            return SlotSchema.from_json(saved)
-        case {"table": saved}:
-            from oarlock.features.encoder import Encoder
+def read_program(path: Path) -> Program:
+    with interpreting(path):
+        return from_json(read_document(path))
 
-            return Encoder.from_saved(saved, path.with_name(folders.VOCABULARIES))
+
+def read_schema(path: Path) -> Schema:
+    with interpreting(path):
+        match read_json(path):
+            case {"slot_text": saved}:
+                return SlotSchema.from_json(saved)
+            case {"table": saved}:
+                from oarlock.features.encoder import Encoder
+
+                return Encoder.from_saved(saved, path.with_name(folders.VOCABULARIES))
     raise ModelFileError(f"{path}: this Oarlock does not know such features; upgrade")
 
 

@@ -50,7 +50,9 @@ def read_tensors(path: Path, mapped: bool = True) -> dict[str, Array]:
                 return np.require(np.memmap(file, dtype, "c", 8 + length + start, shape), requirements=["A", "E"])
 
             return {name: tensor(name) for name in sorted(checked.keys())}
-    except (SafetensorError, OSError) as error:
+    except ModelFileError:
+        raise
+    except (SafetensorError, OSError, ValueError) as error:
         raise ModelFileError(f"{path}: cannot be read: {error}") from error
 
 

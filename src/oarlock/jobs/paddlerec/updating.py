@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from oarlock.data.documents import interpreting
 from oarlock.errors import JobError
 from oarlock.graph import Program
 from oarlock.jobs.continuation import local_marks, updatable_writers
@@ -28,7 +29,8 @@ def update_paddlerec(request: Request) -> Updated:
         raise JobError("a PaddleRec job holds no rows out for validation; measure the update with --test")
     epochs = request.epochs or 1
     files, data = request.version.files, Path(request.data)
-    job = PaddleRecJob.from_saved(request.continuation.settings, request.learning_rate)
+    with interpreting(files[folders.RECIPE]):
+        job = PaddleRecJob.from_saved(request.continuation.settings, request.learning_rate)
     batches = job.task.read(data, job.batch_size("train"), "train")
     test = None if request.test is None else job.task.read(Path(request.test), job.batch_size("train"), "test")
     marks = local_marks(data)

@@ -6,10 +6,11 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
+from oarlock.data.documents import typed
 from oarlock.data.tables.table import FileTable, Table
 from oarlock.errors import JobError, ModelFileError
 from oarlock.features.declared import Category
@@ -50,6 +51,17 @@ def job_settings(job: TableJob) -> dict[str, Any]:
     reading = {name: it for name, it in asdict(job.reading).items() if name not in ("on_bad_row", "header")}
     model = job.model if isinstance(job.model, str) else None
     return {"model": model, "model_options": options, "reading": reading, "training": numbers}
+
+
+def checked_settings(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Raises unless they are as `job_settings` gives them, so that a saved model cannot name a file to read."""
+    hints = get_type_hints(TableJob) | {"validation": float}
+    return {
+        "model": None if saved["model"] is None else typed(str, saved["model"]),
+        "model_options": None if saved["model_options"] is None else typed(dict[str, Any], saved["model_options"]),
+        "reading": asdict(typed(Reading, saved["reading"])),
+        "training": {name: typed(hints[name], saved["training"][name]) for name in (*_KEPT, "validation")},
+    }
 
 
 def job_from(

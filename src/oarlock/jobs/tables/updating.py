@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 
+from oarlock.data.documents import interpreting
 from oarlock.features.encoder import Encoder
 from oarlock.features.growth import Growth, grow
 from oarlock.features.preparation import Preparation
@@ -12,7 +13,7 @@ from oarlock.features.shuffling import PieceBatches
 from oarlock.features.sightings import Sightings
 from oarlock.features.streaming import open_for
 from oarlock.jobs.continuation import repeat_error, updatable_writers
-from oarlock.jobs.tables.continuing import carry_over, job_from, table_marks
+from oarlock.jobs.tables.continuing import carry_over, checked_settings, job_from, table_marks
 from oarlock.jobs.tables.describing import announcer, describe_census
 from oarlock.jobs.tables.job import check_held_out
 from oarlock.jobs.tables.recipe import Recipe, make_trainer
@@ -32,9 +33,12 @@ _MOST_EPOCHS = 10
 
 def update_table(request: Request) -> Updated:
     files, continuation = request.version.files, request.continuation
-    old = read_schema(files[folders.FEATURES])
-    assert isinstance(old, Encoder)
-    job = job_from(continuation.settings, old, request.data, request.model, request.model_options, request.reading)
+    with interpreting(files[folders.RECIPE]):
+        settings = checked_settings(continuation.settings)
+        if not isinstance(old := read_schema(files[folders.FEATURES]), Encoder):
+            raise ValueError("it is of a table job, and the model reads slot text")
+        sightings = Sightings.read(files[folders.SIGHTINGS], old.vocabularies)
+    job = job_from(settings, old, request.data, request.model, request.model_options, request.reading)
     chosen = {name: getattr(request, name) for name in ("epochs", "validation", "learning_rate")}
     job = replace(job, **{name: setting for name, setting in chosen.items() if setting is not None})
     model_function(job)
@@ -45,7 +49,6 @@ def update_table(request: Request) -> Updated:
     marks = table_marks(table)
     if not request.again:
         continuation.refuse_repeats(marks)
-    sightings = Sightings.read(files[folders.SIGHTINGS], old.vocabularies)
     with ExitStack() as stack:
         with shown_events(request.progress) as events:
             progress, memory = announcer(events), job.reading_memory
@@ -60,7 +63,8 @@ def update_table(request: Request) -> Updated:
         continuation = continuation.then(marks, prepared.training.rows)
         recipe, task = Recipe.of(job, continuation.rows, False), build_task(job, growth.encoder)
         trainer = make_trainer(job, recipe, task, growth.encoder, request.engine, request.progress)
-        carry_over(trainer, task, job.average, old, growth, files)
+        with interpreting(files[folders.OPTIMIZER]):
+            carry_over(trainer, task, job.average, old, growth, files)
         judged = stack.enter_context(closing(PieceBatches(prepared.validation or prepared.training, _SCORING_BATCH)))
         metrics = {"before_update": trainer.evaluate(judged)}
         seed = job.seed + len(sightings.digests)

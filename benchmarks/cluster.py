@@ -1,12 +1,13 @@
 """Training on Ray, in a network namespace that has only loopback. Needs Linux and iproute2.
 
-    python benchmarks/cluster.py [speed] [phases] [scale] [accuracy] [kills] [table] [--data FOLDER]
+    python benchmarks/cluster.py [speed] [phases] [scale] [accuracy] [kills] [resumes] [table] [--data FOLDER]
 
 speed     one and two one-core workers on xDeepFM, and two on DeepFM beside PyTorch's DDP
 phases    the time of a step of two workers, by phase and by way of exchanging
 scale     the bytes and times that grow with the workers, and the rates that follow from them
 accuracy  test AUC after an epoch of DeepFM, for each way of training
-kills     a worker, a table shard and the driver, each killed at a random step, ten times over
+kills     a worker or a table shard killed at a random step, ten times over for each way of training
+resumes   the driver killed at a random step, and the run resumed, ten times over
 table     the memory of a worker beside a table of 100 million rows
 """
 
@@ -23,7 +24,7 @@ import threading
 import time
 import timeit
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -229,34 +230,47 @@ def driver(data, checkpoints, address, seed, fate):
         print(json.dumps(counted_run(data, checkpoints, os.getpid if fate == "dies" else None, int(seed))))
 
 
-def kills(folder):
+@contextmanager
+def trials(folder):
+    """On a running Ray: the data, a maker of empty folders, and a function that sums up runs beside an unbroken one."""
+
     def tell(title, outcomes):
         aucs, once, recoveries = zip(*outcomes, strict=True)
         print(
             f"{title}: {len(aucs)} runs finished after {sum(recoveries)} recoveries, {sum(once)} used each row once, "
-            f"AUC within {max(abs(each - unbroken) for each in aucs):.1e}"
+            f"AUC within {max(abs(each - unbroken) for each in aucs):.1e} of {unbroken:.4f}"
         )
 
     with tempfile.TemporaryDirectory() as scratch, connected(None, 4, ()):
-        import ray
-
         for split in ("train", "test"):
             with (clicks(folder, split) / "part-0").open(encoding="ascii") as lines:
                 numbered = (f"{line.rstrip()} row:{row}\n" for row, line in enumerate(islice(lines, COUNTED_ROWS)))
                 Path(scratch, split).write_text("".join(numbered), encoding="ascii")
         fresh = partial(tempfile.mkdtemp, dir=scratch)
         unbroken = counted_run(scratch, fresh())[0]
-        print(f"unbroken, in one process: AUC {unbroken:.4f}")
-        layouts = {"": {}, " through Gloo": {"shared_memory": False}, " with shards": {"servers": 2}}
-        for title, settings in (layouts | {", asynchronous": {"servers": 2, "staleness": 2}}).items():
+        yield scratch, fresh, tell
+
+
+def kills(folder):
+    with trials(folder) as (scratch, fresh, tell):
+        import ray
+
+        layouts = {" with shards": {"servers": 2}, ", asynchronous": {"servers": 2, "staleness": 2}}
+        for title, settings in (layouts | {"": {}, " through Gloo": {"shared_memory": False}}).items():
             with Cluster(2, **settings) as cluster:
                 (crew := cluster.crew(ONE_CORE)).muster()
-                for kind, actors in (("worker", crew.workers), ("shard", crew.servers))[: 1 + bool(crew.servers)]:
+                for kind, actors in (("shard", crew.servers), ("worker", crew.workers))[not crew.servers :]:
                     runs = []
                     for seed in range(10):
                         process = ray.get(actors[seed % 2].identify.remote()).process
                         runs.append(counted_run(scratch, fresh(), lambda process=process: process, seed))
                     tell(f"a {kind} killed{title}", runs)
+
+
+def resumes(folder):
+    with trials(folder) as (scratch, fresh, tell):
+        import ray
+
         runs = []
         for seed in range(10):
             command = role("driver", scratch, fresh(), ray.get_runtime_context().gcs_address, seed)
@@ -272,7 +286,7 @@ def table(folder):
         with (clicks(folder, "train", 51_200) / "part-0").open(encoding="ascii") as lines:
             spread = re.sub(r"(?<= )(\d+):(\d+)", lambda id_: f"{id_[1]}:{int(id_[2]) * 99_991 % 10**8}", lines.read())
         Path(scratch, "data").write_text(spread, encoding="ascii")
-        sizes = "hyper_parameters.sparse_feature_number=100000000", "hyper_parameters.sparse_feature_dim=4"
+        sizes = "hyper_parameters.sparse_feature_number=100000000", "hyper_parameters.sparse_feature_dim=2"
         places = f"runner.train_data_dir={scratch}/data", f"runner.test_data_dir={scratch}/data"
         command = "-m", "oarlock", "train", "-m", job_file("deepfm"), "-o", *sizes, *places, "--json"
         with psutil.Popen([sys.executable, *command, "--workers=2", "--servers=2"], cwd=scratch, stdout=PIPE) as run:
@@ -293,7 +307,7 @@ def role(name, *arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, phases, scale, accuracy, kills, table)}
+    parts = {part.__name__: part for part in (speed, phases, scale, accuracy, kills, resumes, table)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")

@@ -12,7 +12,8 @@ import psutil
 
 
 def reap(folder: str, *numbers: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the driver still needs Ray.
+    for kind in (signal.SIGINT, signal.SIGTERM):  # They may reach the whole group, and this must be the last to end.
+        signal.signal(kind, signal.SIG_IGN)
     processes = []
     for number in numbers:
         with suppress(psutil.Error):

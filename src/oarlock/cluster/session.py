@@ -66,7 +66,10 @@ def set_environment(changes: Environment) -> None:
 def connected(address: str | None, cores: int, gpus: Sequence[int]) -> Iterator[Environment]:
     """Gives what the actors must put back in their environment. A Ray that the caller has started is used as it is."""
     with ExitStack() as stack:
-        stack.enter_context(environment({"RAY_IGNORE_UNHANDLED_ERRORS": "1"}))  # Calls are abandoned after a failure.
+        # Calls are abandoned after a failure, and a SIGTERM is no reason for a stack trace.
+        stack.enter_context(
+            environment({"RAY_IGNORE_UNHANDLED_ERRORS": "1", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"})
+        )
         if (running := sys.modules.get("ray")) and running.is_initialized():
             yield {}
             return
@@ -105,7 +108,7 @@ def _start(cores: int, gpus: Sequence[int], stack: ExitStack) -> Environment:
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
-            _temp_dir=str(folder),
+            _temp_dir=str(folder / "ray"),  # Ray opens this to all users, and `folder` keeps them out.
         )
     reaping.enter_context(_reaper(folder, [each for each in psutil.Process().children() if each not in earlier]))
     return {name: usual[name] for name in _HOMES}

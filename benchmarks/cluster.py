@@ -4,7 +4,7 @@
 
 speed     one and two one-core workers on xDeepFM, and two on DeepFM beside PyTorch's DDP
 phases    the time of a step of two workers, by phase and by way of exchanging
-scale     the bytes and times that grow with the workers, and the rates that follow from them
+scale     the bytes and CPU times that grow with the workers, and the rates that follow from them
 accuracy  test AUC after an epoch of DeepFM, for each way of training
 kills     a worker or a table shard killed at a random step, ten times over for each way of training
 resumes   the driver killed at a random step, and the run resumed, ten times over
@@ -144,7 +144,7 @@ def phases(folder):
 
 def scale(folder):
     def seconds(work, *arguments):
-        return min(timeit.repeat(partial(work, *arguments), number=1, repeat=7))
+        return min(timeit.repeat(partial(work, *arguments), timer=time.process_time, number=1, repeat=7))
 
     data = clicks(folder, "train", 102_400)
     places, parse = deferred(reader(data))

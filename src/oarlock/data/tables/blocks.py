@@ -54,13 +54,13 @@ def read_blocks(
             if starting:
                 _check_signature(file, text)
                 starting = False
-            if not text.isascii():
+            if codecs.BOM_UTF8[0] in text:
                 # Joining files end to end leaves byte-order marks at the start of later lines too.
                 text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
             if b"\r" in text:
                 # A carriage return in the last byte may be the first half of CRLF.
                 held = b"\r" if text.endswith(b"\r") and not ended else b""
-                text = text.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + held
+                text = _with_line_feeds(text.removesuffix(held)) + held
             if ended and text and not text.endswith(b"\n"):
                 text += b"\n"
             lines = text[: text.rfind(b"\n") + 1]
@@ -76,6 +76,13 @@ def read_blocks(
             if lines:
                 yield _checked(block)
             line += count
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    codes = np.frombuffer(text, np.uint8)
+    if text.endswith(b"\r") or ((codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))).any():
+        return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text.replace(b"\r", b"")  # Searching for one byte is several times quicker than for two.
 
 
 def _extended(text: bytes, stream: IO[bytes], count: int) -> tuple[bytes, bool]:

@@ -160,6 +160,11 @@ def test_links_resolve(page):
     assert broken == []
 
 
+def test_the_front_page_lists_every_page():
+    front = ROOT / "docs/README.md"
+    assert set(MANUAL) - {file for file, _ in links(front)} <= {front}
+
+
 def has_docstring(thing):
     if inspect.isclass(thing):  # A class does not inherit one, and a dataclass makes one of its signature.
         return thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}(")

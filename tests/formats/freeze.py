@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -27,6 +28,7 @@ MODELS = (
     "deepfm/model",
     "deepfm/checkpoints/step-10",
     "table/model",
+    "table/checkpoints/step-12",
     "table/float16",
     "table/int8",
     "images/checkpoints/step-4",
@@ -95,7 +97,8 @@ def freeze(root, scratch):
     shutil.copytree(ended["deepfm"], root / "deepfm/model", ignore=shutil.ignore_patterns(folders.REPORT))
     shutil.copytree(scratch / "deepfm/checkpoints/step-10", root / "deepfm/checkpoints/step-10")
 
-    train_table(read_job(write_table_job(root / "table")), model := root / "table/model", engine=REFERENCE)
+    job, model = read_job(write_table_job(root / "table")), root / "table/model"
+    train_table(job, model, engine=REFERENCE, checkpoints_at=str(root / "table/checkpoints"))
     (model / folders.REPORT).unlink()
     write_rows(root / "table/later.csv", 40, seed=3, items=12)
     for storage in ("float16", "int8"):
@@ -114,5 +117,6 @@ def freeze(root, scratch):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    # The checkpoints are always to count as another version's, which may build its layers from other ops.
+    with tempfile.TemporaryDirectory() as folder, patch("oarlock.train.checkpoints.version", return_value="frozen"):
         freeze(Path(sys.argv[1]), Path(folder))

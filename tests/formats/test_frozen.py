@@ -30,8 +30,7 @@ def test_it_is_whole_and_scores_the_same(root, name):
 
 
 @pytest.mark.parametrize("kind", ["deepfm", *NETWORKS])
-def test_a_checkpoint_resumes(root, kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("oarlock.train.checkpoints.version", lambda package: "a later one")
+def test_a_checkpoint_resumes(root, kind, tmp_path):
     shutil.copytree(root / kind / "checkpoints", checkpoints := tmp_path / "checkpoints")
     report, ended = fit_slots(root / kind, tmp_path) if kind == "deepfm" else fit_network(kind, checkpoints)
     assert report.rows == (52 if kind == "deepfm" else 8)

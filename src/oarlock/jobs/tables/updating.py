@@ -37,7 +37,7 @@ def update_table(request: Request) -> Updated:
         settings = checked_settings(continuation.settings)
         if not isinstance(old := read_schema(files[folders.FEATURES]), Encoder):
             raise ValueError("it is of a table job, and the model reads slot text")
-        sightings = Sightings.read(files[folders.SIGHTINGS], old.vocabularies)
+        sightings, state = Sightings.read(files[folders.SIGHTINGS], old.vocabularies), files[folders.OPTIMIZER]
     job = job_from(settings, old, request.data, request.model, request.model_options, request.reading)
     chosen = {name: getattr(request, name) for name in ("epochs", "validation", "learning_rate")}
     job = replace(job, **{name: setting for name, setting in chosen.items() if setting is not None})
@@ -63,7 +63,7 @@ def update_table(request: Request) -> Updated:
         continuation = continuation.then(marks, prepared.training.rows)
         recipe, task = Recipe.of(job, continuation.rows, False), build_task(job, growth.encoder)
         trainer = make_trainer(job, recipe, task, growth.encoder, request.engine, request.progress)
-        with interpreting(files[folders.OPTIMIZER]):
+        with interpreting(state):
             carry_over(trainer, task, job.average, old, growth, files)
         judged = stack.enter_context(closing(PieceBatches(prepared.validation or prepared.training, _SCORING_BATCH)))
         metrics = {"before_update": trainer.evaluate(judged)}

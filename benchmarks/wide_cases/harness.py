@@ -172,11 +172,13 @@ def run(cases, folder, seconds):
             traceback.print_exc()
             failed.append(case.name)
             continue
-        worst.append(min(results, key=lambda result: result.ratio))
+        worst.append((min(results, key=lambda result: result.ratio), results[-1]))
         growing += _growth(*results[-2:]) if len(results) > 1 else []
     if worst:
         print("\nGrowing faster than the work:", *growing or ["nothing"], sep="\n  ")
         print("\nThe fastest peer's time over Oarlock's, at each case's worst size:")
-    for result in sorted(worst, key=lambda result: result.ratio):
-        print(result, *[f"         {result.case.note}"] * bool(result.case.note and result.ratio < 1), sep="\n")
+    for result, largest in sorted(worst, key=lambda pair: pair[0].ratio):
+        print(result if result is largest else f"{result}; {largest.ratio:.2f}x at {largest.size:,}")
+        if result.case.note and result.ratio < 1:
+            print(f"         {result.case.note}")
     return failed

@@ -42,8 +42,15 @@ def agreeing(ours, theirs):
 
 
 @case(1, 100)
-def python_lists(folder, rows):
-    """Oarlock also checks each row, brings keys to one spelling, and counts the unseen ones."""
+def python_rows(folder, rows):
+    """Oarlock also checks each row, and brings keys to one spelling."""
+    given, peer = log(rows).select(KEYS).to_pylist(), peer_scorer.Scorer(saved(folder.parent))
+    yield agreeing(lambda: log_model().score(given)["score"], partial(peer.of_rows, given))
+
+
+@case(1, 100)
+def python_columns(folder, rows):
+    """Oarlock makes a table of the lists, and reads it as it would a file. The peer is given rows."""
     table, peer = log(rows).select(KEYS), peer_scorer.Scorer(saved(folder.parent))
     columns = table.to_pydict()
     yield agreeing(lambda: log_model().score(columns)["score"], partial(peer.of_rows, table.to_pylist()))
@@ -51,7 +58,7 @@ def python_lists(folder, rows):
 
 @case(300, 10_000)
 def python_frame(folder, rows):
-    """As `python_lists`."""
+    """As `python_rows`."""
     frame, peer = pl.from_arrow(log(rows)), peer_scorer.Scorer(saved(folder.parent))
     yield agreeing(lambda: log_model().score(frame)["score"], partial(peer.of_frame, frame))
 

@@ -49,7 +49,7 @@ def register(name, sides, *sizes, unit="rows"):
     def checked(folder, size):
         yield agreeing(sides(size)) if size == sizes[0] else sides(size)
 
-    checked.__doc__ = sides.__doc__
+    checked.__doc__ = getattr(sides, "func", sides).__doc__
     case(*sizes, unit=unit, name=name)(checked)
 
 
@@ -214,9 +214,7 @@ for name, metric, peer in (
     ("recall_at_k", metrics.RecallAtK, lambda top, grades: (top > 0).sum(1) / (grades > 0).sum(1)),
     ("mrr", metrics.MRR, lambda top, _: ((top > 0) / np.arange(1, 11)).max(1)),
 ):
-    sides = partial(ranked, metric, peer)
-    sides.__doc__ = ranked.__doc__
-    register(name, sides, 500, 20_000)
+    register(name, partial(ranked, metric, peer), 500, 20_000)
 
 
 def sentences(rows, labels):

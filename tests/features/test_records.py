@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import oarlock as ok
 from oarlock.errors import DataError
-from oarlock.features import Category, Cross, History, Multi, Number, Time
+from oarlock.features import Category, Cross, Fields, History, Multi, Number, Time
 from oarlock.features.records import FieldError, RecordReader
 from oarlock.features.streaming import TableBatches
+from oarlock.train import SavedModel
 from tests.features.rows import feeds_of, fitted, visits
 
 EVERY_OPTION = (
@@ -147,3 +149,18 @@ def test_absent_fields_are_named():
     row["prices"], _ = row.pop("price"), row.pop("tags")
     with pytest.raises(FieldError, match="field 'price': is missing, and so is 'tags'; is 'prices' meant"):
         encoded([row])
+
+
+@pytest.mark.parametrize("count", [1, 2500])
+def test_a_model_scores_a_list_of_rows_as_it_does_their_columns(count):
+    rows = rows_of(count)
+    encoder = fitted(as_columns(rows_of(50)), *EVERY_OPTION)
+    fields = Fields(encoder.layout)
+    model = SavedModel(ok.Program({"score": ok.models.ZOO["lr"](fields)}), ok.Executor("reference"), encoder)
+    for name, variable in model.program.variables.items():
+        model.executor.scope[name] = np.random.default_rng(0).normal(size=variable.shape).astype(np.float32)
+    np.testing.assert_allclose(model.score(rows)["score"], model.score(as_columns(rows))["score"], 1e-5, 1e-5)
+    with pytest.raises(FieldError, match=rf"rows\[{count}\].*is missing"):
+        model.score([*rows, {}])
+    with pytest.raises(DataError, match="header is for files"):
+        model.score(rows, header=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.data import SlotSchema
 from oarlock.data.documents import interpreting, read_document, read_json
-from oarlock.errors import FeedError, ModelFileError
+from oarlock.errors import DataError, FeedError, ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
 from oarlock.runtime import EngineOptions, Executor, Scope
 from oarlock.train import folders
@@ -23,6 +23,7 @@ from oarlock.train.tensors import check_tensors, write_tensors
 
 if TYPE_CHECKING:
     from oarlock.features.encoder import Encoder
+    from oarlock.features.records import RecordReader
     from oarlock.features.streaming import TableBatches
 
 _READINGS = 3
@@ -80,10 +81,30 @@ class SavedModel:
         return rows
 
     def score(self, data: Any, **reading: Any) -> dict[str, Array]:
-        """Every output, by name, for the raw rows of a path, a frame or a dict of columns."""
-        batches = self.batches(data, labelled=False, **reading)
+        """Every output, by name, for the raw rows of a path, a frame, a dict of columns or a list of dicts.
+
+        The list is by far the quickest for a few rows, and is read as the server reads a request.
+        """
+        is_records = isinstance(data, list) and data and all(isinstance(row, dict) for row in data)
+        if is_records and reading:
+            raise DataError(f"{', '.join(reading)} is for files and tables; leave it out for a list of rows")
+        batches = self._record_batches(data) if is_records else self.batches(data, labelled=False, **reading)
         parts = [self.encoder.with_item_keys(self.predict(batch)) for batch in batches]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.program.outputs}
+
+    def _record_batches(self, rows: list[dict[str, Any]]) -> Iterable[Feed]:
+        from oarlock.features.encoded import ROW, cut
+
+        feeds, _ = self.encoder.coder.feeds(self._record_reader.read(rows))
+        if len(rows) <= self._batch_size:
+            return [feeds]
+        return cut(feeds | {ROW: np.arange(len(rows))}, self._batch_size)
+
+    @cached_property
+    def _record_reader(self) -> RecordReader:
+        from oarlock.features.records import RecordReader
+
+        return RecordReader(self.encoder)
 
     def save(self, path: str | os.PathLike[str], about: About | None = None) -> None:
         """Writes the folder that `load` reads."""

@@ -23,7 +23,7 @@ from tests.serve.test_agreement import MULTITASK, SIZES, encoder_for, table
 
 ROOT = Path(__file__).parents[1]
 
-# By the row of faults.md in the reference data. FILE:NAME is the test `test_NAME...`, or a part of a benchmark.
+# By the row of faults.md in the reference data. FILE:NAME is the test `test_NAME...`, or a function of a script.
 GUARDS = {
     1: "benchmarks/clicks:steady",
     2: "benchmarks/tables:waiting train/test_display:redirected_output",
@@ -53,6 +53,7 @@ GUARDS = {
     25: "test_faults:every_model_scores_the_same cli/test_predict:a_new_process cli/test_tables:a_new_process",
     26: "jobs/test_export:one_differing_score jobs/test_export:raw_rows interop/c/test_c_models:raw_rows"
     " interop/onnx/test_models:the_command_on_a_tables_model",
+    27: ".ci/install:check_use",
     28: "cli/test_locale:a_chinese_windows_users_day",
 }
 
@@ -60,13 +61,13 @@ GUARDS = {
 @pytest.mark.parametrize("row", GUARDS)
 def test_the_guards_exist(row):
     for file, name in (guard.split(":") for guard in GUARDS[row].split()):
-        path, start = (file, "") if file.startswith("benchmarks/") else (f"tests/{file}", "test_")
+        path, start = (file, "") if file.startswith(("benchmarks/", ".ci/")) else (f"tests/{file}", "test_")
         assert f"def {start}{name}" in (ROOT / f"{path}.py").read_text(encoding="utf-8"), (file, name)
 
 
 def test_every_reported_fault_has_a_guard(shared):
     rows = re.findall(r"^\| (\d+) \|", (shared / "faults.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert sorted(map(int, rows)) == sorted({*GUARDS, 27})  # An install cannot be tested from inside one.
+    assert list(map(int, rows)) == list(GUARDS)
 
 
 def test_a_last_batch_of_one_row_trains_with_batch_norm(backend):

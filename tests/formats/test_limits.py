@@ -18,11 +18,14 @@ from oarlock.errors import ModelFileError, OarlockError, OutOfMemoryError
 from oarlock.graph import from_json, to_json
 from oarlock.interop import read_mxnet_params, read_word2vec
 from oarlock.interop.paddle import read_pdparams
+from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.settings import Settings
+from oarlock.jobs.tables.job_file import read_job
+from oarlock.jobs.tables.tasks import model_function
 from oarlock.passes.folding import fold_weights
 from oarlock.train import folders
 from tests.formats.targets import FROZEN, TARGETS, reseal
-from tests.jobs.small_job import SCHEMA
+from tests.jobs.small_job import SCHEMA, TEXT
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and caps the address space")
@@ -41,6 +44,14 @@ def aliases(spelling):
 def graph(shape):
     node = {"op": "input", "inputs": [], "name": "x", "type": {"shape": shape, "dtype": "float32"}}
     return json.dumps({"format": 1, "outputs": ["y"], "nodes": [node], "results": [0]}).encode()
+
+
+def read_paddlerec_job(path):
+    return PaddleRecJob(path, model="deepfm")
+
+
+def read_table_job(path):
+    return model_function(read_job(path))
 
 
 def read_graph(path):
@@ -64,6 +75,8 @@ PAST_A_LIMIT = {
     "job": (Settings, b"#" * (2**20 + 1), "1,048,576"),
     "job's lists": (Settings, b"a: " + b"[" * 100_000, "32 deep"),
     "job's sections": (Settings, b"".join(b" " * n + b"a:\n" for n in range(40)), "32 deep"),
+    "slots": (read_paddlerec_job, TEXT.replace("slots: 4", f"slots: {2**40}").encode(), "65,536"),
+    "layers": (read_table_job, b"{data: {train: a}, labels: b, model: {name: dcn, crosses: 9999999}}", "1,024"),
     "aliases in lists": (Settings, aliases("[*, *]"), "spell out"),
     "aliases in sections": (Settings, aliases("{l: *, r: *}"), "spell out"),
     "merges": (Settings, aliases("{<<: [*, *]}"), "spell out"),

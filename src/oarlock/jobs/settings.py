@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MAX_JOB_CHARACTERS = 1 << 20
 MAX_JOB_NESTING = 32
+MAX_REPEATS = 1024
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ class Settings:
 
     def whole(self, key: str, default: int | None = None, at_least: int = 1) -> int:
         return self._get(key, default, f"a whole number, {at_least} or more", lambda text: _whole(text, at_least))
+
+    def repeats(self, key: str, default: int | None = None) -> int:
+        """A count of layers or experts, each of which takes time to build."""
+        if (count := self.whole(key, default)) > MAX_REPEATS:
+            raise JobError(f"{self.place(key)}: {key} is {count:,}, and the limit is {MAX_REPEATS:,}")
+        return count
 
     def positive(self, key: str, default: float | None = None) -> float:
         return self._get(key, default, "a number above 0", _positive)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from oarlock import nn
 from oarlock.data import SlotSchema
+from oarlock.data.slot_schema import MAX_SLOTS
 from oarlock.graph import Initializer, Value, ops
 from oarlock.jobs.clicks import click_metrics, slot_reading
 from oarlock.jobs.paddlerec.recipe import Task, full_key
@@ -22,6 +23,7 @@ DEEP_START = {"deep": init.fan_in_normal(), "deep.*.bias": ZERO}
 
 
 def slot_schema(id_slots: int, numbers: int, table_rows: int) -> SlotSchema:
+    id_slots = min(id_slots, MAX_SLOTS + 1)  # The schema refuses that many, and naming more would only take time.
     return SlotSchema(
         id_slots=tuple(str(slot + 1) for slot in range(id_slots)), dense_width=numbers, table_rows=table_rows
     )

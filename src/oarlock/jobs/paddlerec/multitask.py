@@ -62,7 +62,8 @@ def _share_bottom(settings: Settings) -> Task:
 
 
 def _gated(tasks_key: str, count_keys: tuple[str, ...], settings: Settings) -> Task:
-    width, *counts = (settings.whole(f"hyper_parameters.{key}") for key in ("expert_size", *count_keys))
+    width = settings.whole("hyper_parameters.expert_size")
+    counts = [settings.repeats(f"hyper_parameters.{key}") for key in count_keys]
     experts = nn.GatedExperts(2, [width], *counts, weight_init=_powers_of_ten, bias_init=_TENTH, name="experts")
     return _census_task(settings, experts(_census_numbers(settings, tasks_key)), _powers_of_ten)
 

@@ -108,12 +108,12 @@ def _dcn_v2(settings: Settings) -> Task:
     schema, width = schema_and_width(settings)
     slots, numbers = len(schema.id_slots), schema.dense_width
     deep, stacked = settings.sizes(_DEEP, at_least=1), settings.flag(full_key("is_Stacked"), False)
-    rank, experts = settings.whole(full_key("low_rank"), 32), settings.whole(full_key("num_experts"), 4)
+    rank, experts = settings.whole(full_key("low_rank"), 32), settings.repeats(full_key("num_experts"), 4)
     mixture = settings.flag(full_key("use_low_rank_mixture"), False)
     logits = ZOO["dcn_v2"](
         _ProjectedNumbers(slot_layout(schema.table_rows, slots, numbers), table_init=small_rows(width), padding_id=0),
         width=width,
-        crosses=settings.whole(full_key("cross_num")),
+        crosses=settings.repeats(full_key("cross_num")),
         deep=deep,
         stacked=stacked,
         rank=rank if mixture else None,

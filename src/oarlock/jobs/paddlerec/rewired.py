@@ -43,7 +43,7 @@ def _dcn(settings: Settings) -> Task:
     deep = settings.sizes(full_key("fc_sizes"), at_least=1)
     x = first = slot_fields(schema, small_rows(width), padding_id=0).flat(width)
     cross, penalties = nn.VectorCross("cross"), []
-    for _ in range(settings.whole(full_key("cross_num"))):
+    for _ in range(settings.repeats(full_key("cross_num"))):
         below, x = x, cross(first, x)
         penalties.append(((below * cross.parameters["weight"]) ** 2).sum())
     start = init.normal((deep[-1] + len(schema.id_slots) + schema.dense_width) ** -0.5)

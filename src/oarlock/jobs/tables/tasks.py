@@ -16,9 +16,12 @@ from oarlock.features.encoder import Encoder
 from oarlock.features.kernels import FIRST_KEY
 from oarlock.features.targets import Target
 from oarlock.graph import Program, Value, namespace, ops
+from oarlock.jobs.settings import MAX_REPEATS
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.retrieval import TOP, retrieval_metrics
 from oarlock.metrics import AUC, MAE, RMSE, Accuracy, CrossEntropy, LogLoss, Metric
+
+_REPEATING = ("crosses", "blocks", "levels", "experts", "shared", "own", "rounds")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class Task:
 
 def model_function(job: TableJob) -> Callable[..., Any]:
     """Checked against the job's options, before any data is read."""
+    for name, count in job.model_options.items() if isinstance(job.model, str) else ():
+        if name in _REPEATING and isinstance(count, int) and count > MAX_REPEATS:
+            raise JobError(f"the model's option {name} is {count:,}, and the limit is {MAX_REPEATS:,}")
     zoo: dict[str, Callable[..., Any]] = {**models.ZOO, **models.RETRIEVERS}
     if not callable(function := zoo.get(job.model.lower()) if isinstance(job.model, str) else job.model):
         near = difflib.get_close_matches(str(job.model), zoo, 1)

@@ -28,6 +28,11 @@ def test_cpu_agrees_between_guard_pages_and_gives_the_same_bits_on_any_number_of
     trial.compare("guarded")
 
 
+@needs_guards
+def test_the_masked_tail_of_a_sum_reads_nothing_past_its_end():
+    Trial([5725]).compare("guarded")
+
+
 @pytest.mark.parametrize("pack", range(len(PACKS), len(PACKS) + 4))
 def test_cpu_agrees_in_its_own_arena(pack):
     trial = trial_of(pack)

@@ -157,7 +157,7 @@ class Reg:
         return Address(self, dtype) + offset
 
 
-def _hidden(flags: Reg) -> Reg:
+def hidden(flags: Reg) -> Reg:
     """The same flags, through an empty piece of assembly so that LLVM cannot know them."""
     code, word = flags.code, f"i{flags.lanes}"
     bits = code.compute("int64", 1, f"zext {word} {code.compute('int64', 1, f'bitcast {flags} to {word}').name} to i64")
@@ -216,7 +216,7 @@ class Address:
             how = "store" if self.pointer.lanes == 1 else "scatter"
             if mask is not None and self.dtype not in ("float32", "float64", "int64"):
                 # Where LLVM finds that a mask has one lane, it stores that at its width from before a truncation.
-                mask = _hidden(mask)
+                mask = hidden(mask)
             code.write(f"call void @llvm.masked.{how}({stored}, {self._argument}, {self._mask(mask, stored.lanes)})")
 
     def _mask(self, mask: Reg | None, lanes: int) -> Reg:

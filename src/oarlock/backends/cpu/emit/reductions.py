@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from oarlock.backends.cpu.emit import maths
-from oarlock.backends.cpu.emit.code import Int, Reg, Var, ceil_divide
+from oarlock.backends.cpu.emit.code import Int, Reg, Var, ceil_divide, hidden
 from oarlock.backends.cpu.emit.points import Point, cycles_per_point
 from oarlock.backends.cpu.emit.task import Coordinates, Span, Task, axes_of, fair_share, total_of
 from oarlock.backends.cpu.plan.expressions import Loop, coalesce, estimate, subexpressions
@@ -131,7 +131,8 @@ class _Reduction:
     def _filled(self, part: Reg, span: Span) -> Reg:
         """A whole vector, with the identity in the lanes that `span` lacks."""
         if span.mask is not None:
-            part = span.mask.choose(part, self.kernel.identity)
+            # Given the load's own mask here, LLVM may drop it from the load, which then reads past the end.
+            part = hidden(span.mask).choose(part, self.kernel.identity)
         if part.lanes < self.lanes:
             exists = self.code.vector([lane < part.lanes for lane in range(self.lanes)], "bool")
             part = exists.choose(part.repeated(self.lanes), self.kernel.identity)

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from oarlock.errors import JobError
 from oarlock.runtime.engine import BACKENDS, Engine
 
+_MODEL_FIRST = ("predict", "evaluate", "importance")
 _OVERRIDE_FLAGS = ("-o", "--opt")
 _DATA_FLAGS = ("--data", "--test", "--validation")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
@@ -88,7 +89,7 @@ def refuse_several_paths(arguments: Sequence[str]) -> None:
         if names.count(flag) > 1:
             raise JobError(f"{flag} takes one path; {fix}")
     for before, first, second in zip(arguments, arguments[1:], arguments[2:], strict=False):
-        is_data = before in _DATA_FLAGS or not before.startswith("-")
+        is_data = before in _DATA_FLAGS or not (before.startswith("-") or before in _MODEL_FIRST)
         if is_data and os.path.isfile(first) and os.path.isfile(second):  # noqa: PTH113 (Path raises for long text)
             raise JobError(f"{first}, {second}: the data is one path; {fix}")
 

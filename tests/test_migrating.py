@@ -12,9 +12,13 @@ import pytest
 
 import oarlock as ok
 from tests.old_folder import write_old_folder
-from tests.test_docs import ROOT, examples
+from tests.test_docs import ROOT
 
 SECTIONS = re.split(r"^## ", (ROOT / "docs" / "migrating.md").read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
+
+
+def examples(text):
+    return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def rows(text):

@@ -1,14 +1,15 @@
 """Every check and benchmark that needs a GPU. Each part is a process of its own, and is ended after 570 seconds.
 
-    python benchmarks/gpu.py [PART ...] [--precision bfloat16]
+    python benchmarks/gpu.py [PART ...]
     python benchmarks/gpu.py --tiny        the same on CPU tensors at tiny sizes, to try this script
     python benchmarks/gpu.py --pack        fills .gpu/ with what a plain GPU image without a network lacks
 
 checks    the op table, random graphs, layers, models and goldens, each step captured as a CUDA graph
 fused     the op table in float32 and 16 bits, the goldens and the back end's own tests, through torch.compile
 accuracy  mixed precision beside float32, on Criteo and MNIST
-xdeepfm, deepfm, dlrm, mlp, resnet50
-          training speed from memory and from files, beside the best of eager and compiled PyTorch
+speed     xDeepFM, DeepFM, DLRM, the MNIST MLP and ResNet-50 from memory and files, beside eager and compiled PyTorch
+
+Further options go to the part: pytest's, or for `speed` those of gpu_speed.py, such as `--precision=bfloat16`.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from common import SHARED
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / ".gpu"
 PART_SECONDS = 570
-MEASURED = ("accuracy", "xdeepfm", "deepfm", "dlrm", "mlp", "resnet50")
+MEASURED = ("accuracy", "speed")
 
 GOLDENS = "tests/cli/test_paddlerec_goldens.py"
 OPS, OWN, RANDOM = "tests/backends/test_ops.py", "tests/backends/torch", "tests/backends/test_random_graphs.py"
@@ -51,18 +52,19 @@ def pack():
 
 def command(part, options):
     if part in MEASURED:
-        return [ROOT / "benchmarks" / "gpu_parts.py", part, options.precision, *["--tiny"] * options.tiny]
+        return [ROOT / "benchmarks" / f"gpu_{part}.py", *["--tiny"] * options.tiny]
     chosen = TINY_TESTS[part] if options.tiny else ["--torch-device=cuda", "-n", "8", *TESTS[part]]
     return ["-m", "pytest", "-q", "--tb=short", "--show-capture=no", "-m", "torch_backend", *chosen]
 
 
-def passes(part, options):
+def passes(part, options, further):
     print(f"== {part}", flush=True)
     paths = [ROOT / "src", KIT / "site", *filter(None, [os.environ.get("PYTHONPATH")])]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1"}
     env |= {"OARLOCK_SHARED": str(KIT / "shared" if KIT.is_dir() else SHARED), "CI": "true"}  # Nothing is skipped.
     try:
-        done = subprocess.run([sys.executable, *command(part, options)], cwd=ROOT, env=env, timeout=PART_SECONDS)
+        line = [sys.executable, *command(part, options), *further]
+        done = subprocess.run(line, cwd=ROOT, env=env, timeout=PART_SECONDS)
     except subprocess.TimeoutExpired:
         print(f"{part} ran out of time; run it again, since what was compiled is cached")
         return False
@@ -72,15 +74,14 @@ def passes(part, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=[*TESTS, *MEASURED])
-    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"], help="of both sides' speed")
     parser.add_argument("--tiny", action="store_true")
     parser.add_argument("--pack", action="store_true")
-    options = parser.parse_args()
+    options, further = parser.parse_known_args()
     if unknown := set(options.parts) - {*TESTS, *MEASURED}:
         parser.error(f"there is no part {', '.join(sorted(unknown))}")
     if options.pack:
         return pack()
-    failed = [part for part in options.parts if not passes(part, options)]
+    failed = [part for part in options.parts if not passes(part, options, further)]
     sys.exit(f"Failed, or short of the target: {', '.join(failed)}" if failed else 0)
 
 

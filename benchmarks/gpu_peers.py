@@ -8,6 +8,11 @@ from images import torch_resnet
 from torch import nn
 
 TABLE_ROWS, SLOTS, NUMBERS = 1_000_001, 26, 13
+COMPILERS = {
+    "eager": lambda function: function,
+    "compiled": torch.compile,
+    "compiled with CUDA graphs": lambda function: torch.compile(function, mode="reduce-overhead"),
+}
 
 
 def perceptron(*widths, normed=False):
@@ -73,7 +78,7 @@ class DLRM(nn.Module):
 def click_training(name, device, compiled, table_rule):
     """A dense table does more work than Oarlock's rule, but on a GPU it can be the quicker."""
     net = {"deepfm": DeepFM, "xdeepfm": XDeepFM, "dlrm": DLRM}[name]().to(device)
-    table = nn.Embedding(TABLE_ROWS, net.row, sparse=table_rule == "sparse", device=device)
+    table = nn.Embedding(TABLE_ROWS, net.row, sparse=table_rule == "sparse table", device=device)
     nn.init.normal_(table.weight, std=0.03)
     weights = [*net.parameters(), *[table.weight] * (not table.sparse)]
     optimizers = [torch.optim.Adam(weights, fused=True), *[torch.optim.SparseAdam([table.weight])] * table.sparse]
@@ -85,7 +90,7 @@ def click_training(name, device, compiled, table_rule):
     return lambda batch: loss(table(batch["ids"]), batch), optimizers
 
 
-def image_training(name, device, compiled, _):
+def image_training(name, device, compiled):
     if name == "mlp":
         net = nn.Sequential(nn.Flatten(), perceptron(784, 128, 64, 10)).to(device)
     else:
@@ -99,38 +104,33 @@ def image_training(name, device, compiled, _):
     return loss, [torch.optim.SGD(net.parameters(), 1e-3, 0.9, weight_decay=1e-5, fused=True)]
 
 
-def rate(loss, optimizers, batches, device, precision, steps):
-    def timed(count):
-        started = time.perf_counter()
-        for batch in itertools.islice(itertools.cycle(batches), count):
-            with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
-                value = loss(batch)
-            value.backward()
-            for optimizer in optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
-        getattr(torch, device).synchronize()
-        return count * len(next(iter(batches[0].values()))) / (time.perf_counter() - started)
-
-    timed(min(steps, 10))
-    return max(timed(steps), timed(steps))
+def ways(name, tiny):
+    """Each way of running the model. ResNet-50's launches cost little, so it has no use for CUDA graphs."""
+    compilers = ["eager"] if tiny else list(COMPILERS)[: 2 if name == "resnet50" else None]
+    rules = [["sparse table", "dense table"]] * (name not in ("mlp", "resnet50"))
+    return list(itertools.product(compilers, *rules))
 
 
-def best_rate(name, batches, device, precision, tiny):
+def prepared(name, way, batches, device, precision, seconds):
+    """Compiles, and gives a function that trains for at least `seconds` and returns the samples a second."""
     torch.backends.cudnn.benchmark = True
     batches = [{key: torch.from_numpy(x).to(device) for key, x in batch.items()} for batch in batches]
-    is_images, rates = name in ("mlp", "resnet50"), []
-    ways = {
-        "eager": lambda function: function,
-        "compiled": lambda function: torch.compile(function, backend="eager" if tiny else "inductor"),
-    }
-    if name != "resnet50" and not tiny:  # Its launches cost little, and compiling it again takes minutes.
-        ways["compiled with CUDA graphs"] = lambda function: torch.compile(function, mode="reduce-overhead")
-    for (way, compiled), rule in itertools.product(ways.items(), [""] if is_images else ["sparse", "dense"]):
-        torch.compiler.reset()
-        loss, optimizers = (image_training if is_images else click_training)(name, device, compiled, rule)
-        rates.append(
-            rate(loss, optimizers, batches, device, precision, 1 if tiny else 50 if name == "resnet50" else 500)
-        )
-        print(f"PyTorch, {way}{f', {rule} table' * bool(rule)}: {rates[-1]:,.0f} a second")
-    return max(rates)
+    compiler, *rule = way
+    loss, optimizers = (click_training if rule else image_training)(name, device, COMPILERS[compiler], *rule)
+
+    def rate():
+        started, rows = time.perf_counter(), 0
+        while not rows or time.perf_counter() - started < seconds:
+            for batch in batches:
+                with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
+                    value = loss(batch)
+                value.backward()
+                for optimizer in optimizers:
+                    optimizer.step()
+                    optimizer.zero_grad()
+                rows += len(next(iter(batch.values())))
+        getattr(torch, device).synchronize()
+        return rows / (time.perf_counter() - started)
+
+    rate()
+    return rate

@@ -25,6 +25,15 @@ def local_ids(encoder, data, name):
     return (feeds_of(encoder, data, labelled=False)["ids"][:, place] - field.first_row).tolist()
 
 
+def reference_hash(text):
+    bits = 0xCBF29CE484222325
+    for byte in text.encode():
+        bits = (bits ^ byte) * 0x100000001B3 % 2**64
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        bits = (bits ^ bits >> shift) * factor % 2**64
+    return bits
+
+
 def visits(count, seed=0):
     """`click` follows from `city`, from `price` and from whether `tags` has "sale"."""
     random = np.random.default_rng(seed)

@@ -10,12 +10,12 @@ from sklearn.preprocessing import StandardScaler
 
 from oarlock.errors import DataError, JobError
 from oarlock.features import Category, Cross, History, Label, Multi, Number, Time
-from oarlock.features.coder import hashed_rows
 from oarlock.features.fitting import held_out
-from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, bucketed, hash_keys
+from oarlock.features.hashing import hash_keys
+from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, place_buckets
 from oarlock.features.streaming import TableBatches
 from oarlock.features.vocabulary import KeyCounter
-from tests.features.rows import feeds_of, fitted, local_ids, visits
+from tests.features.rows import feeds_of, fitted, local_ids, reference_hash, visits
 
 # Saved models depend on these. They must never change.
 FROZEN = {
@@ -28,19 +28,12 @@ FROZEN = {
 }
 
 
-def reference_hash(text):
-    bits = 0xCBF29CE484222325
-    for byte in text.encode():
-        bits = (bits ^ byte) * 0x100000001B3 % 2**64
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-        bits = (bits ^ bits >> shift) * factor % 2**64
-    return bits
-
-
 def test_hashes_are_frozen():
     hashes = hash_keys(pa.array(["skipped", None, *FROZEN])[1:])
     assert hashes.tolist() == [0, *(bits for bits, _ in FROZEN.values())] == [0, *map(reference_hash, FROZEN)]
-    assert hashed_rows(hashes, 1000).tolist() == [MISSING, *(row for _, row in FROZEN.values())]
+    data = {"key": [None, *FROZEN]}
+    rows = local_ids(fitted(data, Category("key", hash_buckets=1000)), data, "key")
+    assert rows == [MISSING, *(row for _, row in FROZEN.values())]
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet", "jsonl", "memory"])
@@ -83,7 +76,7 @@ def test_counting_is_exact_or_keeps_the_common_keys(memory):
     keys = pa.array(np.random.default_rng(0).zipf(1.15, 200_000)).cast(pa.string())
     counter, truth = KeyCounter(5, memory), Counter(keys.to_pylist())
     for start in range(0, len(keys), 7001):
-        counter.add(part := keys[start : start + 7001], hash_keys(part))
+        counter.add((part := keys[start : start + 7001]).take, hash_keys(part))
     found = counter.vocabulary(10**6).keys.to_pylist()
     assert counter.exact == (memory > 1 << 20)
     assert counter._table.nbytes <= memory
@@ -96,8 +89,9 @@ def test_counting_is_exact_or_keeps_the_common_keys(memory):
 @pytest.mark.parametrize("edges", range(10))
 def test_buckets_match_numpy(edges):
     numbers, cuts = np.arange(-1, 11, 0.5), np.arange(float(edges))
-    (found,) = bucketed(np.append(numbers, np.nan)[None], cuts, np.array([[0, 0, edges]]))
-    assert found.tolist() == [*(cuts.searchsorted(numbers, "right") + 1), 0]
+    found = np.empty((len(numbers) + 1, 1), np.int64)
+    place_buckets(np.append(numbers, np.nan)[None], np.append(5, cuts), np.array([[0, 0, 0, 1, edges]]), found)
+    assert found[:, 0].tolist() == [*(cuts.searchsorted(numbers, "right") + 1), 0]
 
 
 def test_numbers_are_scaled_and_bucketed():

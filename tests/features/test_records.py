@@ -4,6 +4,7 @@ import json
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -117,6 +118,30 @@ def test_no_row_changes_how_another_is_read(data, name):
     assert_each_is_read_as_if_alone([rows_of(1)[0] | {name: value} for value in values])
 
 
+@cache
+def encoder_without_times():
+    kept = (each for each in EVERY_OPTION if not isinstance(each, Time) and each.name != "both")
+    return fitted(as_columns(rows_of(300)), *kept)
+
+
+@settings(max_examples=150)
+@given(st.data(), st.sampled_from(list(ODD_VALUES)))
+def test_a_few_rows_as_columns_are_read_as_their_table_is_or_left_to_it(data, name):
+    values = data.draw(st.lists(st.sampled_from(ODD_VALUES[name]), min_size=1, max_size=3))
+    columns = as_columns([rows_of(1)[0] | {name: value} for value in values])
+    own = encoder() if name == "when" else encoder_without_times()
+    if (stacked := RecordReader(own).read_columns(columns)) is not None:
+        np.testing.assert_equal(
+            own.coder.feeds(stacked)[0] | {"row": np.arange(len(values))}, dict(feeds_of(own, columns))
+        )
+
+
+def test_plain_lists_need_no_table():
+    reader, columns = RecordReader(encoder_without_times()), as_columns(rows_of(5))
+    assert reader.read_columns(columns).rows == 5
+    assert reader.read_columns(columns | {"other": [1]}) is None
+
+
 def test_the_training_data_settles_a_decimal_mark_that_the_value_does_not_show():
     commas = fitted({"x": ["1,5", "2,5"]}, Number("x", scale="none"))
     rows = [{"x": text} for text in ("1,234", "1.234", "1.5", "1,5")]
@@ -133,6 +158,9 @@ def test_a_shared_list_is_the_same_as_its_copies():
     ("change", "message"),
     [
         ({"price": "cheap"}, r"rows\[1\], field 'price': 'cheap' is not a finite number; send a JSON number"),
+        ({"price": float("inf")}, "field 'price': inf is not a finite number"),
+        ({"price": 10**400}, "field 'price': 1000.* is not a finite number"),
+        ({"city": "\ud800"}, "field 'city': .* has half of a character"),
         ({"city": {"name": "Oslo"}}, "field 'city': is an object, where one value is wanted"),
         ({"city": 1e19}, "field 'city': .* may have lost digits; send it as a JSON integer"),
         ({"tags": ["a", ["b", "c"]]}, "field 'tags': is a list"),
@@ -159,7 +187,8 @@ def test_a_model_scores_a_list_of_rows_as_it_does_their_columns(count):
     model = SavedModel(ok.Program({"score": ok.models.ZOO["lr"](fields)}), ok.Executor("reference"), encoder)
     for name, variable in model.program.variables.items():
         model.executor.scope[name] = np.random.default_rng(0).normal(size=variable.shape).astype(np.float32)
-    np.testing.assert_allclose(model.score(rows)["score"], model.score(as_columns(rows))["score"], 1e-5, 1e-5)
+    for same in as_columns(rows), pa.Table.from_pylist(rows):
+        np.testing.assert_allclose(model.score(rows)["score"], model.score(same)["score"], 1e-5, 1e-5)
     with pytest.raises(FieldError, match=rf"rows\[{count}\].*is missing"):
         model.score([*rows, {}])
     with pytest.raises(DataError, match="header is for files"):

@@ -27,10 +27,3 @@ class Census:
     @property
     def unseen_rates(self) -> dict[str, float]:
         return {name: count / max(self.values[name], 1) for name, count in self.unseen.items()}
-
-    def add(self, other: Census) -> None:
-        self.used += other.used
-        self.rejected += other.rejected
-        self.missing.update(other.missing)
-        self.values.update(other.values)
-        self.unseen.update(other.unseen)

@@ -247,6 +247,28 @@ class Spec:
     def named(self) -> dict[str, Feature]:
         return {feature.name: feature for feature in self.features}
 
+    @cached_property
+    def numbers(self) -> list[Number]:
+        return [each for each in self.features if isinstance(each, Number)]
+
+    @cached_property
+    def times(self) -> list[Time]:
+        return [each for each in self.features if isinstance(each, Time)]
+
+    @cached_property
+    def categories(self) -> list[Category]:
+        """Those with one key a row."""
+        return [each for each in self.features if type(each) is Category]
+
+    @cached_property
+    def lists(self) -> list[Multi]:
+        return [each for each in self.features if isinstance(each, Multi)]
+
+    def owner_of(self, feature: Category) -> Category:
+        owner = self.named[feature.owner]
+        assert isinstance(owner, Category)
+        return owner
+
     def crossed_fields(self, cross: Cross) -> list[str]:
         """A number or a time stands for its first id field, unless the cross names one, such as `when.weekday`."""
         ids: dict[str, str] = {}
@@ -258,13 +280,13 @@ class Spec:
             cross.refuse(f"{others[0]} cannot be crossed: it must be a category, a time, or a number with buckets")
         return [ids[name] for name in cross.of]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """Those that scoring needs."""
         read = (each for each in self.features if not isinstance(each, Cross))
         return list(dict.fromkeys(name for it in read if not (self.item and it.side == "item") for name in it.sources))
 
-    @property
+    @cached_property
     def item_columns(self) -> list[str]:
         """Those that a retrieval model needs only to learn."""
         read = (each for each in self.features if not isinstance(each, Cross))

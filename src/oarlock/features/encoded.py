@@ -17,8 +17,17 @@ ROW = "row"
 """The feed with each row's number in its table, from 0."""
 
 
-def as_column(matrix: NDArray[Any]) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
+def as_batch(feeds: Feeds) -> pa.RecordBatch:
+    """With ids in 32 bits."""
+    columns = {}
+    for name, array in feeds.items():
+        if name.endswith(OFFSETS):
+            continue
+        flat = pa.array(array.ravel().astype(np.int32) if array.dtype == np.int64 and name != ROW else array.ravel())
+        if name.endswith(ROWS):
+            flat = pa.ListArray.from_arrays(feeds[name.removesuffix(ROWS) + OFFSETS].astype(np.int32), flat)
+        columns[name] = pa.FixedSizeListArray.from_arrays(flat, array.shape[1]) if array.ndim == 2 else flat
+    return pa.record_batch(columns)
 
 
 def as_feeds(rows: pa.RecordBatch) -> Feeds:

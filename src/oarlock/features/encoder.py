@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,28 +18,26 @@ from oarlock.data.documents import interpreting, typed
 from oarlock.data.tables import Chunk, Table
 from oarlock.data.text_blocks import MAX_LINE_BYTES
 from oarlock.errors import DataError, JobError
-from oarlock.features.census import Census
-from oarlock.features.coder import Coder
+from oarlock.features.coder import Coder, Tally
 from oarlock.features.declared import MAX_ROWS, TIME_PARTS, Category, Cross, Feature, History, Multi, Number, Spec, Time
-from oarlock.features.encoded import ROW, as_column
+from oarlock.features.encoded import ROW, Feeds
 from oarlock.features.kernels import FIRST_KEY
 from oarlock.features.layout import IdField, Layout, ListField, NumberField
 from oarlock.features.numbers import FittedNumber
 from oarlock.features.reading import RowReader, Rows
 from oarlock.features.targets import Target
 from oarlock.features.vocabulary import Vocabulary
-from oarlock.graph.ragged import OFFSETS, ROWS
 
 FORMAT_VERSION = 1
 _VOCABULARY = pa.schema({"key": pa.large_string()})
 
 
-@dataclass(frozen=True)
-class Encoded:
-    rows: pa.RecordBatch
+class Encoded(NamedTuple):
+    feeds: Feeds
     chunk: Chunk
     """The same rows, as they were read."""
-    census: Census
+    tally: Tally
+    rejected: int
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Encoder:
                     ids[name] = IdField(name, *ranges[owner], feature.side)
         if free > MAX_ROWS:
             raise JobError(f"the features need {free:,} table rows, and the limit is {MAX_ROWS:,}; use fewer buckets")
-        scaled = [each for each in self.spec.features if isinstance(each, Number) and each.scale != "omit"]
+        scaled = [each for each in self.spec.numbers if each.scale != "omit"]
         return Layout(tuple(ids.values()), tuple(NumberField(each.name, each.side) for each in scaled), tuple(lists))
 
     def _id_fields(self, feature: Feature, earlier: Mapping[str, IdField]) -> Iterator[tuple[str, int]]:
@@ -87,16 +85,11 @@ class Encoder:
             case Time():
                 yield from ((f"{feature.name}.{part}", TIME_PARTS[part] + 1) for part in feature.parts)
             case Category():
-                owner = self._owner(feature)
+                owner = self.spec.owner_of(feature)
                 yield feature.name, FIRST_KEY + (owner.hash_buckets or len(self.vocabularies[owner.name]))
             case Cross():
                 combinations = math.prod(earlier[name].rows for name in self.spec.crossed_fields(feature))
                 yield feature.name, min(combinations, feature.hash_buckets)
-
-    def _owner(self, feature: Category) -> Category:
-        owner = self.spec.named[feature.owner]
-        assert isinstance(owner, Category)
-        return owner
 
     def read(
         self, table: Table, *, labelled: bool = True, skip_bad: bool = False, keep: Sequence[str] = (), threads: int = 2
@@ -125,16 +118,13 @@ class Encoder:
         return Coder(self.spec, self.layout, self.numbers, self.vocabularies)
 
     def encode(self, rows: Rows) -> Encoded:
-        feeds, tally = self.coder.feeds(self.coder.stacked(rows), np.int32)
+        feeds, tally = self.coder.feeds(rows.stacked)
+        feeds[ROW] = rows.places
         if rows.labels:
             feeds["label"] = np.ascontiguousarray(np.array(rows.labels, np.float32).T)
-        columns = {ROW: pa.array(rows.places)}
-        columns |= {name: as_column(feeds[name]) for name in ("ids", "dense", "label") if name in feeds}
-        for name in (each.removesuffix(OFFSETS) for each in feeds if each.endswith(OFFSETS)):
-            columns[name + ROWS] = pa.ListArray.from_arrays(feeds[name + OFFSETS], feeds[name + ROWS])
         if rows.weights is not None:
-            columns["weight"] = pa.array((rows.weights / self.mean_weight).astype(np.float32))
-        return Encoded(pa.record_batch(columns), rows.chunk, self.coder.census(tally, len(rows.places), rows.rejected))
+            feeds["weight"] = (rows.weights / self.mean_weight).astype(np.float32)
+        return Encoded(feeds, rows.chunk, tally, rows.rejected)
 
     def with_item_keys(self, outputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """A retrieval model's outputs with its `items` as text. Other models' outputs stay as they are."""
@@ -182,7 +172,7 @@ class Encoder:
 
     def _check_parts_agree(self) -> None:
         spec = self.spec
-        listed = {it.owner for it in spec.features if isinstance(it, Category) and not self._owner(it).hash_buckets}
+        listed = {it.owner for it in spec.features if isinstance(it, Category) and not spec.owner_of(it).hash_buckets}
         agreements = {
             "vocabularies": self.vocabularies.keys() == listed and spec.item in ("", *listed),
             "labels": [each.name for each in self.targets] == [each.name for each in spec.labels]

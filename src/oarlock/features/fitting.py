@@ -15,8 +15,9 @@ from oarlock.data.tables.times import has_day_first
 from oarlock.errors import DataError
 from oarlock.features.declared import Category, Cross, Number, Spec, Time
 from oarlock.features.encoder import Encoder, unnamed_columns
-from oarlock.features.kernels import mixed
-from oarlock.features.numbers import FittedNumber, Floats
+from oarlock.features.hashing import mixed
+from oarlock.features.kernels import Floats
+from oarlock.features.numbers import FittedNumber
 from oarlock.features.reading import Mask, RowReader, Rows, threads_within
 from oarlock.features.sightings import KeySightings, RowsDigest, Sightings
 from oarlock.features.targets import LabelCounter
@@ -86,8 +87,8 @@ def fit(
             for each in categories:
                 if each.owner in counters:
                     keys = rows.keys[each.name]
-                    counters[each.owner].add(keys.text, keys.hashes * keys.spread(training))
-                    if keys.text.null_count:
+                    counters[each.owner].add(keys.text_at, keys.hashes * keys.spread(training))
+                    if not keys.hashes.all():
                         incomplete.add(each.name)
             if not seen:
                 numeric = [*(each.source for each in numbers), *(each.name for each in spec.labels), spec.weight]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from oarlock.data.tables import Table
-from oarlock.features.coder import crossed_rows
+from oarlock.features.coder import Crosser
 from oarlock.features.declared import Category, Cross
 from oarlock.features.encoder import Encoder
 from oarlock.features.fitting import Progress, counter_memory, vocabulary_owners
@@ -99,7 +99,7 @@ class _Tally:
     def add(self, keys: Keys) -> None:
         rows = self._vocabulary.rows(keys.hashes)
         self.last_seen[rows[rows > 0] - FIRST_KEY] = self._day
-        self._counter.add(keys.text, keys.hashes * (rows == 0))
+        self._counter.add(keys.text_at, keys.hashes * (rows == 0))
 
     def outcome(self, kept: Places) -> tuple[Vocabulary, KeySightings, KeyChange]:
         earned = self._counter.commonest()
@@ -135,9 +135,12 @@ def _moves(old: Encoder, new: Encoder, kept: dict[str, Places]) -> tuple[Places,
                 continue
             # Backwards, so that where combinations now share a bucket, that of the commoner keys wins.
             rows = np.arange(before[name].rows)[::-1]
-            ids = [each.astype(np.int32) for each in np.unravel_index(rows, sizes)]
-            places = crossed_rows([(each, after[part].rows) for each, part in zip(ids, parts, strict=True)], field.rows)
-            sources[own][places] = first + rows
+            digits = [
+                after[part].first_row + each for part, each in zip(parts, np.unravel_index(rows, sizes), strict=True)
+            ]
+            ids = np.column_stack([*digits, rows])
+            Crosser(list(enumerate(after[part] for part in parts)), len(parts), field).fill(ids)
+            sources[ids[:, -1]] = first + rows
         else:
             sources[own] = first + np.arange(field.rows)
     return sources, np.where(sources < 0, fallbacks, sources)

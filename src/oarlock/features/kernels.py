@@ -1,69 +1,25 @@
-"""Native loops over keys and numbers. Importing this module imports Numba.
+"""Native loops from hashes and numbers to a model's feeds. Importing this module imports Numba.
 
 A table of keys is an array of (hash, value) pairs, a power of two long, probed linearly. The hash 0 marks a free slot.
+Values come as (features, rows), and go into matrices of (rows, fields), a block of rows at a time.
 """
 
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from oarlock.features.hashing import Hashes
 from oarlock.jit import entry_point, helper
 
-Hashes = NDArray[np.uint64]
+Whole = NDArray[np.int64]
+Floats = NDArray[np.float64]
 
 MISSING, UNKNOWN, FIRST_KEY = range(3)
 """A category's first rows. Lists have no padding, so it needs none."""
 
-_FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
-_MIX_ONE, _MIX_TWO = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
-
-
-def hash_keys(keys: pa.Array) -> Hashes:
-    """FNV-1a of each key's UTF-8, finished as in SplitMix64; 0 for a null. Saved models rely on these very bits."""
-    if not len(keys):
-        return np.empty(0, np.uint64)
-    _, offsets, text = keys.buffers()
-    width = np.int64 if keys.type == pa.large_string() else np.int32
-    ends = np.frombuffer(offsets, width, keys.offset + len(keys) + 1)[keys.offset :]
-    hashes = _hash_text(_frozen(ends), _frozen(np.frombuffer(text or b"", np.uint8)))
-    if keys.null_count:
-        hashes *= keys.is_valid().to_numpy(zero_copy_only=False)
-    return hashes
-
-
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba would compile once for writable arrays and again for others."""
-    array.flags.writeable = False
-    return array
-
-
-@helper
-def _mixed(bits: Any) -> Any:
-    bits = (bits ^ (bits >> np.uint64(30))) * _MIX_ONE
-    bits = (bits ^ (bits >> np.uint64(27))) * _MIX_TWO
-    return bits ^ (bits >> np.uint64(31))
-
-
-@entry_point
-def mixed(numbers: Hashes) -> Hashes:
-    out = np.empty_like(numbers)
-    for place in range(len(numbers)):
-        out[place] = _mixed(numbers[place])
-    return out
-
-
-@entry_point
-def _hash_text(ends: NDArray[Any], text: NDArray[np.uint8]) -> Hashes:
-    hashes = np.empty(len(ends) - 1, np.uint64)
-    for row in range(len(hashes)):
-        bits = _FNV_START
-        for at in range(ends[row], ends[row + 1]):
-            bits = (bits ^ np.uint64(text[np.uint64(at)])) * _FNV_PRIME
-        hashes[row] = max(_mixed(bits), _ONE)
-    return hashes
+_BLOCK_ROWS = 1024
 
 
 @helper
@@ -71,7 +27,7 @@ def _slot(table: Hashes, key: Any) -> Any:
     """The slot that has `key`, or the free one where it belongs."""
     mask = np.uint64(len(table) - 1)
     slot = key & mask
-    while table[slot, 0] != key and table[slot, 0] != _ZERO:
+    while min(table[slot, 0] ^ key, table[slot, 0]):  # One branch, which seldom goes on, and not two.
         slot = (slot + _ONE) & mask
     return slot
 
@@ -94,60 +50,127 @@ def look_up(table: Hashes, keys: Hashes) -> Hashes:
 
 
 @entry_point
-def count(table: Hashes, keys: Hashes, room: int, enough: int) -> tuple[int, int, NDArray[np.int64]]:
+def count(table: Hashes, keys: Hashes, room: int, enough: int) -> tuple[int, int, Whole]:
     """Counts keys until `room` new ones have come.
 
     Gives how many it read, the room that is left, and the places at which a key's count reached `enough`.
     """
     reached, found = np.empty(len(keys), np.int64), 0
-    for place, key in enumerate(keys):
-        if key == _ZERO:
-            continue
+    for place in range(len(keys)):
+        key = keys[place]
         slot = _slot(table, key)
-        if table[slot, 0] == _ZERO:
-            if not room:
-                return place, room, reached[:found]
-            table[slot, 0] = key
-            room -= 1
-        table[slot, 1] += _ONE
-        if table[slot, 1] == np.uint64(enough):
-            reached[found] = place
-            found += 1
+        seen, given = table[slot, 1], key != _ZERO
+        room -= int(given & (seen == _ZERO))
+        if room < 0:
+            return place, 0, reached[:found]
+        table[slot, 0], table[slot, 1] = key, seen + np.uint64(given)
+        reached[np.uint64(found)] = place
+        found += given & (seen == np.uint64(enough - 1))
     return len(keys), room, reached[:found]
 
 
-@entry_point
-def settle(rows: NDArray[np.int32], hashes: Hashes, fallbacks: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Gives each feature's fallback to its keys that have no row. Returns its counts of keys, and of those keys."""
-    counts = np.empty((2, len(rows)), np.int64)
-    for feature in range(len(rows)):
-        present, unseen, fallback = 0, 0, fallbacks[feature]
-        for place in range(rows.shape[1]):
-            given = hashes[feature, place] != _ZERO
-            lacking = given & (rows[feature, place] == 0)
-            rows[feature, place] += lacking * fallback
-            present += given
-            unseen += lacking
-        counts[0, feature], counts[1, feature] = present, unseen
-    return counts
+@helper
+def _remainder(bits: Any, divisor: Any) -> Any:
+    """Exact, for a divisor below 2**32. Vectors cannot divide integers, so it estimates the quotient twice."""
+    inverse = 1 / divisor
+    rest = np.int64(bits - np.uint64(np.float64(bits >> _ONE) * inverse) * np.uint64(2 * divisor))
+    rest -= np.int64(np.floor(rest * inverse)) * divisor
+    return rest + divisor * (rest < 0) - divisor * (rest >= divisor)
 
 
 @entry_point
-def bucketed(numbers: NDArray[np.float64], edges: NDArray[np.float64], fields: NDArray[np.int64]) -> NDArray[np.int32]:
-    """0 for NaN, and otherwise one more than the count of edges at or below the number.
+def place_remainders(bits: Hashes, divisor: int, ids: Whole, column: int, first_row: int) -> None:
+    for row in range(len(bits)):
+        ids[row, column] = first_row + _remainder(bits[row], divisor)
 
-    Each of `fields` is a row of `numbers`, and where its `edges` start and stop.
-    """
-    buckets = np.empty((len(fields), numbers.shape[1]), np.int32)
-    for field in range(len(fields)):
-        column, own = numbers[fields[field, 0]], edges[fields[field, 1] : fields[field, 2]]
-        for place in range(len(column)):
-            number, below, span = column[place], 0, len(own)
-            while span > 1:  # A search without branches, since each would be a coin toss.
-                half = span >> 1
-                below += half * (own[np.uint64(below + half - 1)] <= number)
-                span -= half
-            if span:
-                below += own[np.uint64(below)] <= number
-            buckets[field, place] = (below + 1) * (number == number)
-    return buckets
+
+@entry_point
+def place_keys(hashes: Hashes, tables: Hashes, features: Whole, ids: Whole, tally: Whole) -> None:
+    """Adds to each feature's counts of keys, and of those that its table lacks."""
+    rows = np.empty(min(len(ids), _BLOCK_ROWS), np.int64)
+    for first in range(0, len(ids), _BLOCK_ROWS):
+        block = ids[first : first + _BLOCK_ROWS]
+        for feature in range(len(features)):
+            column, first_row, buckets, table_start, table_stop, fallback, counted = features[feature]
+            keys, table = hashes[feature, first:], tables[table_start:table_stop]
+            if buckets:
+                for row in range(len(block)):
+                    rows[row] = FIRST_KEY + _remainder(keys[row], buckets)
+            else:
+                for row in range(len(block)):
+                    rows[row] = table[_slot(table, keys[row]), 1]
+            present = unseen = 0
+            for row in range(len(block)):
+                given, lacking = keys[row] != _ZERO, rows[row] == 0
+                rows[row] = first_row + (fallback if lacking else rows[row]) * given
+                present, unseen = present + given, unseen + (given & lacking)
+            for row in range(len(block)):
+                block[row, column] = rows[row]
+            tally[counted, 1] += present
+            tally[counted, 2] += unseen
+
+
+@entry_point
+def combined(ids: Whole, parts: Whole) -> Hashes:
+    """Each row's ids in some columns as the digits of one number, which may wrap around."""
+    numbers = np.zeros(len(ids), np.uint64)
+    for part in range(len(parts)):
+        column, first_row, radix = parts[part]
+        for row in range(len(ids)):
+            numbers[row] = numbers[row] * np.uint64(radix) + np.uint64(ids[row, column] - first_row)
+    return numbers
+
+
+@entry_point
+def place_buckets(numbers: Floats, edges: Floats, fields: Whole, ids: Whole) -> None:
+    """A field's first row is for NaN. A number's is one further on than the count of edges at or below it."""
+    below = np.empty(min(len(ids), _BLOCK_ROWS), np.uint64)
+    for first in range(0, len(ids), _BLOCK_ROWS):
+        block = ids[first : first + _BLOCK_ROWS]
+        for field in range(len(fields)):
+            column, first_row, feature, start, span = fields[field]
+            values = numbers[feature, first:]
+            below[:] = start
+            while span:  # All rows search in step and without branches, since each would be a coin toss.
+                half = np.uint64(max(span >> 1, 1))
+                for row in range(len(block)):
+                    below[row] += half * np.uint64(edges[below[row] + half - _ONE] <= values[row])
+                span -= np.int64(half)
+            for row in range(len(block)):
+                block[row, column] = first_row + (np.int64(below[row]) - start + 1) * (values[row] == values[row])
+
+
+@entry_point
+def place_scaled(numbers: Floats, logs: Floats, scales: Floats, dense: NDArray[np.float32], tally: Whole) -> None:
+    """Adds to each feature's count of NaNs. `logs` has log(1 + |x|) of the features that want it."""
+    scaled = np.empty(min(len(dense), _BLOCK_ROWS), np.float32)
+    for first in range(0, len(dense), _BLOCK_ROWS):
+        block, column, next_log = dense[first : first + _BLOCK_ROWS], 0, 0
+        for feature in range(len(scales)):
+            kept, logged, mean, deviation, limit = scales[feature]
+            values, missing = numbers[feature, first:], 0
+            sizes = logs[next_log, first:] if logged else values
+            for row in range(len(block)):
+                value, absent = (np.copysign(sizes[row], values[row]) - mean) / deviation, np.isnan(values[row])
+                scaled[row] = 0 if absent else -limit if value < -limit else limit if value > limit else value
+                missing += absent
+            for row in range(len(block) if kept else 0):
+                block[row, column] = scaled[row]
+            tally[feature, 0] += missing
+            column, next_log = column + (kept > 0), next_log + (logged > 0)
+
+
+@entry_point
+def last_keys(given: NDArray[np.bool_], rows: Whole, count: int, most: int) -> tuple[Whole, Whole]:
+    """The places of each row's last `most` keys among those that are `given`, and the offsets of the rows' lists."""
+    left, offsets = np.zeros(count, np.int64), np.zeros(count + 1, np.int64)
+    for key in range(len(rows)):
+        left[np.uint64(rows[key])] += given[key]
+    for row in range(count):
+        offsets[row + 1] = offsets[row] + min(left[row], most)
+    places, kept = np.empty(offsets[-1] + 1, np.int64), np.uint64(0)
+    for key in range(len(rows)):
+        places[kept] = key
+        kept += np.uint64(given[key] & (left[np.uint64(rows[key])] <= most))
+        left[np.uint64(rows[key])] -= given[key]
+    return places[:-1], offsets

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from oarlock.features.encoded import ROW, Feeds
 from oarlock.features.encoder import Encoder
-from oarlock.features.numbers import Floats
+from oarlock.features.kernels import Floats
 from oarlock.graph.ragged import OFFSETS, ROWS
 from oarlock.metrics import auc
 

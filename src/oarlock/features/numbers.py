@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from oarlock.features import kernels
 from oarlock.features.declared import Number
-
-Floats = NDArray[np.float64]
+from oarlock.features.kernels import Floats, Whole
+from oarlock.features.layout import IdField
 
 _SKEWED = 2.0
 _LIMIT = 10.0
@@ -48,36 +48,31 @@ class FittedNumber:
 
 
 class NumberCoder:
-    """Scales and buckets all of a model's numbers at once. They come as (features, rows)."""
+    """Scales and buckets all of a model's numbers at once. `places` has the column of each id field, by name."""
 
-    def __init__(self, features: Sequence[Number], fitted: Mapping[str, FittedNumber]) -> None:
+    def __init__(
+        self, features: Sequence[Number], fitted: Mapping[str, FittedNumber], places: Mapping[str, tuple[int, IdField]]
+    ) -> None:
         edges: list[float] = []
         fields = []
         for place, feature in enumerate(features):
             for kind in feature.bucket_kinds:
-                start = len(edges)
-                edges += fitted[feature.name].edges(kind)
-                fields.append((place, start, len(edges)))
-        self._edges, self._fields = np.array(edges, np.float64), np.array(fields, np.int64).reshape(-1, 3)
-        self._kept = np.flatnonzero([feature.scale != "omit" for feature in features])
-        scales = [scaling(each, fitted[each.name]) for each in features if each.scale != "omit"]
-        logged, self._means, self._deviations, self._limits = np.array(scales, np.float64).reshape(-1, 4).T[..., None]
-        self._logged = np.flatnonzero(logged)
+                (column, field), own = places[f"{feature.name}.{kind}"], fitted[feature.name].edges(kind)
+                fields.append((column, field.first_row, place, len(edges), len(own)))
+                edges += own
+        self._edges, self._fields = np.array(edges, np.float64), np.array(fields, np.int64).reshape(-1, 5)
+        scales = [(each.scale != "omit", *scaling(each, fitted[each.name])) for each in features]
+        self._scales = np.array(scales, np.float64)
+        self._logged, self._width = np.flatnonzero(self._scales[:, 1]), np.count_nonzero(self._scales[:, 0])
 
-    def scaled(self, numbers: Floats) -> NDArray[np.float32]:
-        """(rows, features), without those whose value is omitted."""
-        values = numbers.take(self._kept, 0)
-        if len(self._logged):
-            values[self._logged] = _signed_log(values.take(self._logged, 0))
-        values -= self._means
-        values /= self._deviations
-        np.minimum(np.maximum(values, -self._limits, out=values), self._limits, out=values)
-        values[np.isnan(values)] = 0
-        return values.T.astype(np.float32, order="C")
-
-    def buckets(self, numbers: Floats) -> NDArray[np.int32]:
-        """(fields, rows): each kind of bucket of each feature, in order."""
-        return kernels.bucketed(numbers, self._edges, self._fields)
+    def encode(self, numbers: Floats, ids: Whole, tally: Whole) -> NDArray[np.float32]:
+        """Puts the buckets of (features, rows) into `ids`, and gives the scaled values that are not omitted."""
+        kernels.place_buckets(numbers, self._edges, self._fields, ids)
+        logs, dense = numbers.take(self._logged, 0), np.empty((len(ids), self._width), np.float32)
+        if len(logs):  # NumPy takes logs in vectors, and Numba one at a time.
+            np.log1p(np.abs(logs, logs), logs)
+        kernels.place_scaled(numbers, logs, self._scales, dense, tally)
+        return dense
 
 
 def scaling(feature: Number, fitted: FittedNumber) -> tuple[bool, float, float, float]:

@@ -21,7 +21,7 @@ from oarlock.errors import DataError
 from oarlock.features.cache import cached
 from oarlock.features.census import Census
 from oarlock.features.declared import Spec
-from oarlock.features.encoded import ROW
+from oarlock.features.encoded import ROW, as_batch
 from oarlock.features.encoder import FORMAT_VERSION, Encoder
 from oarlock.features.fitting import Progress, fit, held_out
 from oarlock.features.growth import Growth
@@ -94,26 +94,26 @@ class Preparation:
         share = 0.0 if isinstance(self.validation, Table) else self.validation
         encoder = self._fitted(share, folder / _SIGHTINGS)
         pa.default_memory_pool().release_unused()
-        census, piece_rows = Census(), self._piece_rows(encoder)
+        tally, used, rejected, piece_rows = encoder.coder.empty_tally(), 0, 0, self._piece_rows(encoder)
         read = partial(encoder.read, skip_bad=self.skip_bad, threads=threads_within(self.memory))
         with ExitStack() as stack:
             stream = stack.enter_context(closing(read(self.table)))
-            schema = (first := next(stream)).rows.schema
+            schema = as_batch((first := next(stream)).feeds).schema
             training, validation = (
                 stack.enter_context(closing(PieceWriter(folder / f"{part}.arrow", schema, piece_rows, not place)))
                 for place, part in enumerate(_PARTS)
             )
             for encoded in chain([first], stream):
-                apart = held_out(encoded.rows[ROW].to_numpy(), share)
-                training.add(encoded.rows.filter(~apart))
-                validation.add(encoded.rows.filter(apart))
-                census.add(encoded.census)
+                rows, apart = as_batch(encoded.feeds), held_out(encoded.feeds[ROW], share)
+                training.add(rows.filter(~apart))
+                validation.add(rows.filter(apart))
+                tally, used, rejected = tally + encoded.tally, used + len(rows), rejected + encoded.rejected
                 if self.progress:
-                    self.progress("Encoding", census.used, encoded.chunk.fraction)
-            census.rejected += self.table.rejected
+                    self.progress("Encoding", used, encoded.chunk.fraction)
+            census = encoder.coder.census(tally, used, rejected + self.table.rejected)
             if isinstance(self.validation, Table):
                 for encoded in stack.enter_context(closing(read(self.validation))):
-                    validation.add(encoded.rows)
+                    validation.add(as_batch(encoded.feeds))
             training.finish()
             validation.finish()
         if not training.rows:

@@ -11,7 +11,7 @@ from oarlock.data.tables import Chunk, as_keys, as_number_lists, as_numbers, ope
 from oarlock.errors import DataError
 from oarlock.features.declared import Category
 from oarlock.features.encoder import Encoder
-from oarlock.features.kernels import hash_keys
+from oarlock.features.hashing import hash_keys
 
 
 def load_vectors(encoder: Encoder, feature: Category, table: NDArray[np.float32]) -> int:

@@ -6,20 +6,19 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oarlock.data.read_ahead import map_ahead
-from oarlock.data.tables import Chunk, Table, as_key_lists, as_keys, as_number_lists, as_numbers, as_times
-from oarlock.data.tables.arrays import flags, items
+from oarlock.data.tables import Chunk, Table, as_keys, as_number_lists, as_numbers, as_times
+from oarlock.data.tables.arrays import items
 from oarlock.errors import DataError
-from oarlock.features.declared import Category, Multi, Number, Spec, Time
-from oarlock.features.kernels import Hashes, hash_keys
-from oarlock.features.numbers import Floats
+from oarlock.features.declared import Multi, Spec
+from oarlock.features.hashing import Hashes, hash_into
+from oarlock.features.kernels import Floats, last_keys
 from oarlock.features.targets import Target
 
 Result = TypeVar("Result")
@@ -34,14 +33,29 @@ def threads_within(memory: int) -> int:
     return 2 if memory >= _ROOMY_BYTES else 1
 
 
-@dataclass(frozen=True)
-class Keys:
-    text: pa.Array
+class KeyLists(NamedTuple):
     hashes: Hashes
-    offsets: NDArray[np.int32] | None = None
-    """Of each row's keys, if a row has a list."""
+    offsets: Places
     values: Floats | None = None
     """A number for each key."""
+
+
+class Stacked(NamedTuple):
+    """Some rows' values. The matrices are (features, rows), with the features in the order of a spec's lists."""
+
+    rows: int
+    numbers: Floats
+    times: Floats
+    categories: Hashes
+    lists: Sequence[KeyLists]
+
+
+class Keys(NamedTuple):
+    hashes: Hashes
+    text_at: Callable[[Places], pa.Array]
+    """The text of the keys at some places, whose hashes are not 0."""
+    offsets: Places | None = None
+    """Of each row's keys, if a row has a list."""
 
     def spread(self, by_row: NDArray[Any]) -> NDArray[Any]:
         """Each key's row's entry."""
@@ -50,11 +64,12 @@ class Keys:
 
 @dataclass
 class Rows:
-    """A chunk's values, by the name of their feature."""
+    """A chunk's values: all together, and by the name of their feature."""
 
     chunk: Chunk
     places: NDArray[np.int64]
     """Each row's number in the table, from 0."""
+    stacked: Stacked
     numbers: dict[str, Floats] = field(default_factory=dict)
     keys: dict[str, Keys] = field(default_factory=dict)
     labels: list[Floats] = field(default_factory=list)
@@ -96,10 +111,13 @@ class RowReader:
         for name in self.spec.item_columns:
             if name not in chunk.batch.schema.names:
                 chunk = replace(chunk, batch=chunk.batch.append_column(name, pa.nulls(len(chunk), pa.string())))
-        rows, bad = Rows(chunk, places), np.zeros(len(chunk), bool)
+        spec, count, key_lists = self.spec, len(chunk), list[KeyLists]()
+        numbers, times = np.empty((len(spec.numbers), count)), np.empty((len(spec.times), count))
+        categories, bad = np.empty((len(spec.categories), count), np.uint64), np.zeros(count, bool)
+        rows = Rows(chunk, places, Stacked(count, numbers, times, categories, key_lists))
 
         def check(faults: Mask, refuse: Callable[[int], object], advice: str = "") -> None:
-            if not faults.any():
+            if not np.count_nonzero(faults):
                 return
             bad[faults] = True
             try:
@@ -110,32 +128,34 @@ class RowReader:
 
         skipping = ". To leave such rows out, use --skip-bad-rows" if self.weighted else ""
         lists: dict[str, pa.Array] = {}
-        for feature in self.spec.features:
-            name, source = feature.name, feature.source
-            if isinstance(feature, Number) and feature.place is not None:
+        for at, number in enumerate(spec.numbers):
+            rows.numbers[number.name], source = numbers[at], number.source
+            if number.place is not None:
                 if source not in lists:
                     lists[source] = as_number_lists(chunk, source)
-                rows.numbers[name] = _at_place(lists[source], feature.place)
-            elif isinstance(feature, Number):
-                rows.numbers[name], faults = as_numbers(chunk, source, return_bad=True)
+                numbers[at] = _at_place(lists[source], number.place)
+            else:
+                numbers[at], faults = as_numbers(chunk, source, return_bad=True)
                 advice = f". If the column holds categories, train with --category {source}{skipping}"
                 check(faults, partial(_reread, as_numbers, chunk, source), advice)
-            elif isinstance(feature, Time):
-                times = partial(as_times, day_first=feature.day_first)
-                rows.numbers[name], faults = as_times(chunk, source, day_first=feature.day_first, return_bad=True)
-                check(faults, partial(_reread, times, chunk, source), skipping)
-            elif isinstance(feature, Multi) and feature.values:
-                rows.keys[name], faults = _valued_keys(chunk, feature)
-                check(faults, partial(_refuse_values, chunk, feature), skipping)
-            elif isinstance(feature, Category):
-                rows.keys[name] = _keys(chunk, feature)
+        for at, time in enumerate(spec.times):
+            rows.numbers[time.name] = times[at]
+            times[at], faults = as_times(chunk, time.source, day_first=time.day_first, return_bad=True)
+            check(faults, partial(_reread, partial(as_times, day_first=time.day_first), chunk, time.source), skipping)
+        for at, category in enumerate(spec.categories):
+            rows.keys[category.name] = Keys(hashes := categories[at], _hashed(hashes, chunk, category.source).take)
+        for multi in spec.lists:
+            found, text_at, faults = _key_lists(chunk, multi)
+            rows.keys[multi.name] = Keys(found.hashes, text_at, found.offsets)
+            key_lists.append(found)
+            check(faults, partial(_refuse_values, chunk, multi), skipping)
         for target in self.targets:
             rows.labels.append(labels := target.read(chunk))
             check(np.isnan(labels), partial(target.refuse, chunk), skipping)
         if self.weighted and self.spec.weight:
             rows.weights = weights = as_numbers(chunk, self.spec.weight, return_bad=True)[0]
             check(~((weights >= 0) & (weights < 1e30)), partial(_refuse_weight, chunk, self.spec.weight), skipping)
-        if not bad.any():
+        if not np.count_nonzero(bad):
             return rows
         return replace(self.read(chunk.take(np.flatnonzero(~bad)), places[~bad]), rejected=int(bad.sum()))
 
@@ -161,46 +181,38 @@ def _at_place(lists: pa.Array, place: int) -> Floats:
     return numbers
 
 
-def _keys(chunk: Chunk, feature: Category) -> Keys:
-    if not isinstance(feature, Multi):
-        return Keys(text := as_keys(chunk, feature.source), hash_keys(text))
-    lists = as_key_lists(chunk, feature.source, feature.separator)
-    text = lists.flatten()
-    kept, offsets = last_keys(pc.list_value_length(lists).to_numpy(), feature.max_length)
-    text = text if kept is None else text.filter(kept)
-    return Keys(text, hash_keys(text), offsets)
+def _hashed(hashes: Hashes, chunk: Chunk, column: str) -> pa.Array:
+    """Fills `hashes` from the column's keys, and gives their text."""
+    text = chunk.column(column)
+    if not (pa.types.is_string(text.type) and hash_into(hashes, text, if_plain=True)):
+        hash_into(hashes, text := as_keys(chunk, column))
+    return text
 
 
-def _valued_keys(chunk: Chunk, feature: Multi) -> tuple[Keys, Mask]:
-    """Also the rows whose values do not fit their keys."""
-    (parts, rows), (cells, cell_rows) = (items(chunk, column, feature.separator) for column in feature.sources)
-    text, (numbers, bad) = as_keys(parts, feature.source), as_numbers(cells, feature.values, return_bad=True)
-    present, places, faults = paired(rows, flags(text.is_valid()), cell_rows, len(chunk))
-    faults[cell_rows[bad]] = True
-    kept, offsets = last_keys(np.bincount(rows[present], minlength=len(chunk)), feature.max_length)
-    if kept is not None:
-        present, places = present[kept], places[kept]
-    text = text.take(present)
-    return Keys(text, hash_keys(text), offsets, numbers[places]), faults
+def _key_lists(chunk: Chunk, feature: Multi) -> tuple[KeyLists, Callable[[Places], pa.Array], Mask]:
+    """Also the keys' text, and the rows whose values do not fit their keys."""
+    parts, rows = items(chunk, feature.source, feature.separator)
+    text = _hashed(hashes := np.empty(len(parts), np.uint64), parts, feature.source)
+    given, values, faults = hashes != 0, None, np.zeros(len(chunk), bool)
+    if feature.values:
+        cells, cell_rows = items(chunk, feature.values, feature.separator)
+        numbers, bad = as_numbers(cells, feature.values, return_bad=True)
+        given, values, faults = paired(rows, given, cell_rows, numbers, len(chunk))
+        faults[cell_rows[bad]] = True
+    kept, offsets = last_keys(given, rows, len(chunk), feature.max_length)
+    found = KeyLists(hashes.take(kept), offsets, None if values is None else values.take(kept))
+    return found, lambda places: text.take(kept[places]), faults
 
 
-def paired(key_rows: Places, given: Mask, value_rows: Places, count: int) -> tuple[Places, Places, Mask]:
-    """The places of the `given` keys and of their values, and the rows with keys and another number of values."""
-    keys, values = (np.bincount(each, minlength=count) for each in (key_rows, value_rows))
-    faults = (keys != values) & (np.bincount(key_rows[given], minlength=count) > 0)
-    present = np.flatnonzero(given & ~faults[key_rows])
-    return present, present + (values.cumsum() - keys.cumsum())[key_rows[present]], faults
+def paired(key_rows: Places, given: Mask, value_rows: Places, values: Floats, count: int) -> tuple[Mask, Floats, Mask]:
+    """The `given` keys that have a value, each key's value, and the rows with keys and another number of values."""
+    keys_each, values_each = (np.bincount(each, minlength=count) for each in (key_rows, value_rows))
+    faults = (keys_each != values_each) & (np.bincount(key_rows[given], minlength=count) > 0)
+    present, beside = np.flatnonzero(given := given & ~faults[key_rows]), np.empty(len(given))
+    beside[present] = values[present + (values_each.cumsum() - keys_each.cumsum())[key_rows[present]]]
+    return given, beside, faults
 
 
 def _refuse_values(chunk: Chunk, feature: Multi, row: int) -> None:
     as_number_lists(chunk, feature.values, feature.separator)
     raise chunk.fault(row, feature.values, f"does not have one number for each key of {feature.source}")
-
-
-def last_keys(lengths: NDArray[np.integer], most: int) -> tuple[Mask | None, NDArray[np.int32]]:
-    """Which keys are among the last `most` of their list (None if all are), and the offsets of what is left."""
-    offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.minimum(lengths, most).cumsum(out=offsets[1:])
-    if (total := lengths.sum()) == offsets[-1]:
-        return None, offsets
-    return np.repeat(lengths.cumsum(), lengths) - np.arange(total) <= most, offsets

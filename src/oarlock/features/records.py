@@ -7,11 +7,14 @@ values go together only with those that would be read in the same way alone, whi
 from __future__ import annotations
 
 import difflib
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
-from operator import itemgetter
+from functools import partial, reduce
+from itertools import islice
+from operator import iadd, itemgetter
 from typing import Any
 
 import numpy as np
@@ -24,12 +27,11 @@ from oarlock.data.tables.mixed import column_of
 from oarlock.data.tables.spellings import decimal_mark
 from oarlock.data.tables.times import shown_order
 from oarlock.errors import DataError
-from oarlock.features.coder import Stacked
 from oarlock.features.declared import Multi, Time
 from oarlock.features.encoder import Encoder
-from oarlock.features.kernels import Hashes, hash_keys
-from oarlock.features.numbers import Floats
-from oarlock.features.reading import Places, last_keys, paired
+from oarlock.features.hashing import Hashes, hash_joined, hash_keys
+from oarlock.features.kernels import Floats, last_keys
+from oarlock.features.reading import KeyLists, Places, Stacked, paired
 
 Record = Mapping[str, Any]
 Place = Callable[[int], tuple[int, str]]
@@ -37,7 +39,12 @@ Place = Callable[[int], tuple[int, str]]
 
 _NULL = type(None)
 _NUMERIC = {int, float, bool, _NULL}
-_TEXT: set[type] = {str, _NULL}
+_PLAIN_NUMERIC = _NUMERIC - {bool}
+_KEYS = {str, int, _NULL}
+_LIST: set[type] = {list}
+_NO_NUMBERS, _NO_KEYS = np.empty((0, 0)), np.empty((0, 0), np.uint64)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_FEW_ROWS = 1024
 _COLUMN = "values"
 _NAMES_COMPARED = 200
 
@@ -51,18 +58,24 @@ class FieldError(DataError):
 
 
 class Picker:
-    """Takes some fields from each record."""
+    """Takes some fields' values."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._get = itemgetter(*names) if len(names) > 1 else lambda record: [record[name] for name in names]
+        self.of = itemgetter(*names) if len(names) > 1 else lambda record: [record[name] for name in names]
+        """Of one record. Raises KeyError if it lacks a field."""
 
-    def values(self, records: Iterable[Record]) -> list[Any]:
-        """Record after record. Raises KeyError if one lacks a field."""
-        return list(chain.from_iterable(map(self._get, records)))
+    def of_records(self, records: Sequence[Record]) -> Sequence[Any]:
+        """Field after field."""
+        if len(records) == 1:
+            return self.of(records[0])
+        return reduce(iadd, zip(*map(self.of, records), strict=True), [])
 
-    def place(self, index: int) -> tuple[int, str]:
-        return index // len(self.names), self.names[index % len(self.names)]
+    def of_columns(self, columns: Record) -> Sequence[Any]:
+        return reduce(iadd, self.of(columns), [])
+
+    def place(self, rows: int, index: int) -> tuple[int, str]:
+        return index % rows, self.names[index // rows]
 
 
 def require_fields(records: Sequence[Record], names: Sequence[str]) -> None:
@@ -77,52 +90,92 @@ def require_fields(records: Sequence[Record], names: Sequence[str]) -> None:
 
 class RecordReader:
     def __init__(self, encoder: Encoder) -> None:
-        self._coder = coder = encoder.coder
-        self._columns, self._decimals = encoder.spec.columns, encoder.decimals
-        self._unread = {name: None for name in encoder.spec.item_columns if name not in self._columns}
-        self._numbers = Picker([each.source for each in coder.numbers])
-        self._listed = [(at, each.place) for at, each in enumerate(coder.numbers) if each.place is not None]
-        self._categories = Picker([each.source for each in coder.categories])
+        self._spec = spec = encoder.spec
+        self._decimals = encoder.decimals
+        self._unread = {name: None for name in spec.item_columns if name not in spec.columns}
+        self._numbers, self._categories = (
+            Picker([it.source for it in each]) for each in (spec.numbers, spec.categories)
+        )
+        self._listed = [(at, each.place) for at, each in enumerate(spec.numbers) if each.place is not None]
+        self._times = [(each, Picker([each.source])) for each in spec.times]
+        self._lists = [(each, Picker(each.sources)) for each in spec.lists]
 
     def read(self, records: Sequence[Record]) -> Stacked:
         if self._unread:
             records = [{**record, **self._unread} for record in records]
         try:
-            lists = {each.name: self._read_list(records, each) for each in self._coder.lists}
-            return Stacked(
-                _by_feature(self._read_numbers(records), len(records)),
-                np.array([_times(records, each) for each in self._coder.times]).reshape(-1, len(records)),
-                _by_feature(_hashes(self._categories.values(records), self._categories.place), len(records)),
-                [(hashes, offsets) for hashes, offsets, _ in lists.values()],
-                {name: values for name, (_, _, values) in lists.items() if values is not None},
-            )
+            return self._read(Picker.of_records, records, len(records))
         except KeyError:
-            require_fields(records, self._columns)
+            require_fields(records, self._spec.columns)
             raise
 
-    def _read_numbers(self, records: Sequence[Record]) -> Floats:
-        values, names = self._numbers.values(records), self._numbers.names
+    def read_columns(self, columns: Record) -> Stacked | None:
+        """None unless they are a few rows as lists, whose values would be read in the same way in a table."""
+        lists = columns.values()
+        if not _LIST.issuperset(map(type, lists)) or len(lengths := set(map(len, lists))) != 1:
+            return None
+        if not 0 < (rows := lengths.pop()) <= _FEW_ROWS:
+            return None
+        if self._unread:
+            columns = {**columns, **dict.fromkeys(self._unread, [None] * rows)}
+        try:
+            return self._read(Picker.of_columns, columns, rows, plain=True)
+        except (KeyError, DataError):
+            return None
+
+    def _read(
+        self, pick: Callable[[Picker, Any], Sequence[Any]], given: Any, rows: int, plain: bool = False
+    ) -> Stacked:
+        """With `plain`, it refuses values that a table reads in the light of their neighbours."""
+        numbers, times, categories, lists = _NO_NUMBERS, _NO_NUMBERS, _NO_KEYS, []
+        if (picker := self._numbers).names:
+            values = self._at_places(pick(picker, given), rows) if self._listed else pick(picker, given)
+            numbers = self._as_numbers(values, partial(picker.place, rows), plain).reshape(-1, rows)
+        if self._times:
+            times = np.array([_times(pick(picker, given), each, plain) for each, picker in self._times])
+        if (picker := self._categories).names:
+            categories = np.empty((len(picker.names), rows), np.uint64)
+            if not _hash_plain(categories, values := pick(picker, given)):
+                categories = _hashes(values, partial(picker.place, rows), plain).reshape(-1, rows)
+        for each, picker in self._lists:
+            lists.append(self._read_list(pick(picker, given), rows, each, plain))
+        return Stacked(rows, numbers, times, categories, lists)
+
+    def _at_places(self, given: Sequence[Any], rows: int) -> list[Any]:
+        values = list(given)
         for at, place in self._listed:
-            lists = (each if type(each) is list else [each] for each in values[at :: len(names)])
-            values[at :: len(names)] = [each[place] if place < len(each) else None for each in lists]
-        return self._as_numbers(values, self._numbers.place)
+            lists = (each if type(each) is list else [each] for each in values[at * rows : (at + 1) * rows])
+            values[at * rows : (at + 1) * rows] = [each[place] if place < len(each) else None for each in lists]
+        return values
 
-    def _read_list(self, records: Sequence[Record], feature: Multi) -> tuple[Hashes, NDArray[np.int32], Floats | None]:
-        if not feature.values:
-            return *_lists(records, feature), None
-        hashes, rows = _list_hashes(records, feature)
-        cells, cell_rows = _items(records, feature.values, feature.separator)
-        numbers = self._as_numbers(cells, lambda index: (int(cell_rows[index]), feature.values))
-        present, places, faults = paired(rows, hashes != 0, cell_rows, len(records))
-        for row in np.flatnonzero(faults):
-            raise FieldError(int(row), feature.values, f"does not have one number for each key of {feature.source}")
-        kept, offsets = last_keys(np.bincount(rows[present], minlength=len(records)), feature.max_length)
-        last = slice(None) if kept is None else kept
-        return hashes[present[last]], offsets, numbers[places[last]]
+    def _read_list(self, given: Sequence[Any], count: int, feature: Multi, plain: bool) -> KeyLists:
+        """`given` has the rows' keys, and then any values."""
+        if count > 1 and all(each is given[0] for each in given):  # One user's history, beside many candidates.
+            hashes, offsets, values = self._read_list(given[::count], 1, feature, plain)
+            offsets = np.arange(count + 1) * len(hashes)
+            return KeyLists(np.tile(hashes, count), offsets, None if values is None else np.tile(values, count))
+        _refuse_if(plain and {list, str} <= set(map(type, given)))
+        keys, rows = _items(given[:count], feature.separator)
+        if not _hash_plain((hashes := np.empty(len(keys), np.uint64))[None], keys):
+            hashes = _hashes(keys, lambda index: (int(rows[index]), feature.source), plain)
+        present, values = hashes != 0, None
+        if feature.values:
+            cells, cell_rows = _items(given[count:], feature.separator)
+            numbers = self._as_numbers(cells, lambda index: (int(cell_rows[index]), feature.values), plain)
+            present, values, faults = paired(rows, present, cell_rows, numbers, count)
+            for row in np.flatnonzero(faults):
+                raise FieldError(int(row), feature.values, f"does not have one number for each key of {feature.source}")
+        kept, offsets = last_keys(present, rows, count, feature.max_length)
+        return KeyLists(hashes.take(kept), offsets, None if values is None else values.take(kept))
 
-    def _as_numbers(self, values: list[Any], place: Place) -> Floats:
-        if _NUMERIC.issuperset(map(type, values)):
-            return np.array(values, np.float64)
+    def _as_numbers(self, values: Sequence[Any], place: Place, plain: bool) -> Floats:
+        if (_PLAIN_NUMERIC if plain else _NUMERIC).issuperset(map(type, values)):
+            try:
+                if not np.count_nonzero(np.isinf(numbers := np.array(values, np.float64))):
+                    return numbers
+            except OverflowError:
+                pass
+        _refuse_if(plain)
 
         def mark(index: int, text: str) -> str | None:
             shown = decimal_mark([text.strip().replace("−", "-")]) if "." in text or "," in text else "."
@@ -134,58 +187,55 @@ class RecordReader:
         return _converted(values, place, mark, convert, np.full(len(values), np.nan))
 
 
-def _by_feature(values: NDArray[Any], rows: int) -> NDArray[Any]:
-    return values.reshape(rows, -1).T.copy()
+def _refuse_if(plain: bool) -> None:
+    if plain:
+        raise DataError("these values are for a table to read")
 
 
-def _hashes(values: list[Any], place: Place) -> Hashes:
-    kinds = set(map(type, values))
-    if int in kinds and kinds - {int} <= _TEXT:  # An integer's key is its digits.
-        values, kinds = [str(each) if type(each) is int else each for each in values], _TEXT
-    if kinds <= _TEXT:
-        return hash_keys(as_keys(Chunk(pa.record_batch([pa.array(values, pa.string())], [_COLUMN])), _COLUMN))
+def _hash_plain(hashes: Hashes, values: Sequence[Any]) -> bool:
+    """Fills a matrix if the values are plain text, integers and nulls, and tells whether they were."""
+    try:
+        try:
+            text = "\0".join(values)
+        except TypeError:  # An integer's key is its digits.
+            text = "\0".join(["" if each is None else str(each) if type(each) is int else each for each in values])
+        return hash_joined(hashes, text.encode()) or not values
+    except (TypeError, ValueError):
+        return False
+
+
+def _hashes(values: Sequence[Any], place: Place, plain: bool) -> Hashes:
+    if _KEYS.issuperset(map(type, values)):
+        with suppress(ValueError):
+            text = pa.array([str(each) if type(each) is int else each for each in values], pa.string())
+            return hash_keys(as_keys(Chunk(pa.record_batch([text], [_COLUMN])), _COLUMN))
+    _refuse_if(plain)
     hashes = np.zeros(len(values), np.uint64)
     return _converted(values, place, lambda *_: None, lambda chunk, _: hash_keys(as_keys(chunk, _COLUMN)), hashes)
 
 
-def _times(records: Sequence[Record], feature: Time) -> Floats:
+def _times(values: Sequence[Any], feature: Time, plain: bool) -> Floats:
+    _refuse_if(plain and len(values) > 1)
     return _converted(
-        [record[feature.source] for record in records],
+        values,
         lambda row: (row, feature.source),
         lambda _, text: feature.day_first is None and shown_order(text),
         lambda chunk, _: as_times(chunk, _COLUMN, day_first=feature.day_first),
-        np.full(len(records), np.nan),
+        np.full(len(values), np.nan),
     )
 
 
-def _lists(records: Sequence[Record], feature: Multi) -> tuple[Hashes, NDArray[np.int32]]:
-    given = [record[feature.source] for record in records]
-    if len(given) > 1 and all(each is given[0] for each in given):  # One user's history, beside many candidates.
-        hashes = _lists(records[:1], feature)[0]
-        return np.tile(hashes, len(given)), np.arange(len(given) + 1, dtype=np.int32) * np.int32(len(hashes))
-    hashes, rows = _list_hashes(records, feature)
-    present = hashes != 0
-    kept, offsets = last_keys(np.bincount(rows[present], minlength=len(records)), feature.max_length)
-    return hashes[present] if kept is None else hashes[present][kept], offsets
-
-
-def _list_hashes(records: Sequence[Record], feature: Multi) -> tuple[Hashes, Places]:
-    keys, rows = _items(records, feature.source, feature.separator)
-    return _hashes(keys, lambda index: (int(rows[index]), feature.source)), rows
-
-
-def _items(records: Sequence[Record], column: str, separator: str) -> tuple[list[Any], Places]:
-    """The items of a column's lists, and the row of each."""
-    given = (record[column] for record in records)
+def _items(given: Sequence[Any], separator: str) -> tuple[list[Any], Places]:
+    """The items of some lists, and the row of each."""
     lists = [
         each if type(each) is list else each.split(separator) if type(each) is str else [each] * (each is not None)
         for each in given
     ]
-    return list(chain.from_iterable(lists)), np.arange(len(lists)).repeat(list(map(len, lists)))
+    return reduce(iadd, lists, []), np.arange(len(lists)).repeat(list(map(len, lists)))
 
 
 def _converted(
-    values: list[Any],
+    given: Sequence[Any],
     place: Place,
     spelling: Callable[[int, str], Hashable],
     convert: Callable[[Chunk, Any], NDArray[Any]],
@@ -193,6 +243,7 @@ def _converted(
 ) -> NDArray[Any]:
     """Fills `out`, except where a value is null, from one column for each type and for each `spelling` of text."""
     groups: dict[tuple[type, Hashable], list[int]] = defaultdict(list)
+    values = list(given)
     for index, value in enumerate(values):
         if (kind := type(value)) is list and len(value) < 2:
             values[index] = value = value[0] if value else None
@@ -201,6 +252,8 @@ def _converted(
             raise FieldError(
                 *place(index), f"is {'a list' if kind is list else 'an object'}, where one value is wanted"
             )
+        if kind is str and not value.isascii() and _SURROGATE.search(value):
+            raise FieldError(*place(index), f"{quote(value)} has half of a character; decode its bytes as UTF-8")
         if value is not None:
             groups[kind, spelling(index, value) if kind is str else None].append(index)
     for (_, way), indices in groups.items():

@@ -18,7 +18,7 @@ from safetensors.numpy import load_file, save
 from oarlock.data.documents import interpreting
 from oarlock.data.tables import as_keys, as_numbers
 from oarlock.features.declared import Label
-from oarlock.features.kernels import Hashes, hash_keys, mixed
+from oarlock.features.hashing import Hashes, hash_keys, mixed
 from oarlock.features.reading import Rows
 from oarlock.features.vocabulary import KeyCounter, Vocabulary
 from oarlock.graph.node import digest

@@ -11,7 +11,7 @@ from oarlock.data import Batch
 from oarlock.data.tables import Chunk, Table, open_table
 from oarlock.errors import DataError
 from oarlock.features.census import Census
-from oarlock.features.encoded import ROW, as_feeds, cut
+from oarlock.features.encoded import ROW, cut
 from oarlock.features.encoder import Encoder
 
 KEPT = "kept/"
@@ -19,7 +19,7 @@ KEPT = "kept/"
 
 
 class TableBatches:
-    """The rows of `data`, in order. `reading` is for `open_table`, and `census` is of the latest pass."""
+    """The rows of `data`, in order. `reading` is for `open_table`."""
 
     def __init__(
         self,
@@ -33,26 +33,31 @@ class TableBatches:
     ) -> None:
         self.table = open_for(encoder, data, **reading)
         self.batch_size = batch_size
-        self.census = Census()
-        self._keep = keep
+        self._coder, self._keep = encoder.coder, keep
+        self._tally, self._used, self._rejected = self._coder.empty_tally(), 0, 0
         skip_bad = reading.get("on_bad_row") == "skip"
         self._read = partial(encoder.read, self.table, labelled=labelled, skip_bad=skip_bad, keep=keep)
 
+    @property
+    def census(self) -> Census:
+        """Of the latest pass."""
+        return self._coder.census(self._tally, self._used, self._rejected)
+
     def __iter__(self) -> Generator[Batch]:
-        self.census = census = Census()
+        self._tally, self._used, self._rejected = self._coder.empty_tally(), 0, 0
         with closing(self._read()) as stream:
-            for encoded in stream:
-                census.add(encoded.census)
-                chunk, start = encoded.chunk, 0
-                for feeds in cut(as_feeds(encoded.rows), self.batch_size) if len(chunk) else ():
+            for whole, chunk, tally, rejected in stream:
+                self._tally += tally
+                self._used, self._rejected, start = self._used + len(chunk), self._rejected + rejected, 0
+                for feeds in cut(whole, self.batch_size):
                     stop = start + len(feeds[ROW])
                     feeds |= {KEPT + name: chunk.column(name)[start:stop] for name in self._keep}
                     yield Batch(feeds, {}, chunk.fraction, partial(_describe, chunk, start, stop))
                     start = stop
-        census.rejected += self.table.rejected
-        if not census.used:
-            rejected = f"; {census.rejected:,} were rejected" if census.rejected else ""
-            raise DataError(f"{self.table.name}: there are no rows to read{rejected}")
+        self._rejected += self.table.rejected
+        if not self._used:
+            others = f"; {self._rejected:,} were rejected" if self._rejected else ""
+            raise DataError(f"{self.table.name}: there are no rows to read{others}")
 
 
 def open_for(encoder: Encoder, data: Any, **reading: Any) -> Table:

@@ -15,7 +15,7 @@ from oarlock.data.tables import Chunk, as_keys, as_numbers
 from oarlock.data.tables.arrays import single_values
 from oarlock.errors import DataError
 from oarlock.features.declared import Label
-from oarlock.features.numbers import Floats
+from oarlock.features.kernels import Floats
 
 MAX_CLASSES = 1000
 _MAX_NUMBERED_CLASSES = 20

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from itertools import accumulate, pairwise
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oarlock.features import kernels
-from oarlock.features.kernels import FIRST_KEY, Hashes, hash_keys
+from oarlock.features.hashing import Hashes, hash_keys
+from oarlock.features.kernels import FIRST_KEY, Whole
 
 _SLOT_BYTES = 16
 _FIRST_SLOTS = 1 << 10
@@ -19,8 +24,7 @@ class Vocabulary:
 
     def __init__(self, keys: pa.Array) -> None:
         self.keys = keys
-        rows = np.arange(FIRST_KEY, FIRST_KEY + len(keys), dtype=np.uint64)
-        self._table = _table_of(hash_keys(keys), rows, 2 << len(keys).bit_length())
+        self.slots = 2 << len(keys).bit_length()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -28,6 +32,23 @@ class Vocabulary:
     def rows(self, hashes: Hashes) -> NDArray[np.int32]:
         """0 for a key that it lacks."""
         return kernels.look_up(self._table, hashes).astype(np.int32)
+
+    def fill(self, table: Hashes) -> None:
+        kernels.insert(table, hash_keys(self.keys), np.arange(FIRST_KEY, FIRST_KEY + len(self), dtype=np.uint64))
+
+    @cached_property
+    def _table(self) -> Hashes:
+        self.fill(table := np.zeros((self.slots, 2), np.uint64))
+        return table
+
+
+def joined_tables(vocabularies: Mapping[str, Vocabulary]) -> tuple[Hashes, dict[str, tuple[int, int]]]:
+    """Their tables in one array, and where each starts and stops."""
+    edges = list(accumulate((each.slots for each in vocabularies.values()), initial=0))
+    tables, ranges = np.zeros((edges[-1], 2), np.uint64), dict(zip(vocabularies, pairwise(edges), strict=True))
+    for name, (start, stop) in ranges.items():
+        vocabularies[name].fill(tables[start:stop])
+    return tables, ranges
 
 
 class KeyCounter:
@@ -47,13 +68,13 @@ class KeyCounter:
         """Earlier counts, each below `min_count`."""
         self._refill(np.stack([hashes, counts], 1), max(1 << (len(hashes) * 8 // 5).bit_length(), _FIRST_SLOTS))
 
-    def add(self, keys: pa.Array, hashes: Hashes) -> None:
+    def add(self, text_at: Callable[[Whole], pa.Array], hashes: Hashes) -> None:
         """Skips the keys whose hash is 0."""
         start = 0
         while start < len(hashes):
             read, self._room, reached = kernels.count(self._table, hashes[start:], self._room, self.min_count)
             if len(reached):
-                self._texts.append(keys.take(reached + start).cast(pa.large_string()))
+                self._texts.append(text_at(reached + start).cast(pa.large_string()))
             start += read
             if start < len(hashes):
                 self._make_room()

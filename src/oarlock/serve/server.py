@@ -18,7 +18,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from oarlock.errors import JobError
-from oarlock.features.kernels import hash_keys
+from oarlock.features.hashing import hash_keys
 from oarlock.jobs.scoring import load_for_scoring
 from oarlock.runtime import Engine
 from oarlock.serve.access import Access

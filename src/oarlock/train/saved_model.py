@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
@@ -83,22 +84,26 @@ class SavedModel:
     def score(self, data: Any, **reading: Any) -> dict[str, Array]:
         """Every output, by name, for the raw rows of a path, a frame, a dict of columns or a list of dicts.
 
-        The list is by far the quickest for a few rows, and is read as the server reads a request.
+        A list of dicts is read as the server reads a request. It and a dict of lists are the quickest for a few rows.
         """
-        is_records = isinstance(data, list) and data and all(isinstance(row, dict) for row in data)
-        if is_records and reading:
-            raise DataError(f"{', '.join(reading)} is for files and tables; leave it out for a list of rows")
-        batches = self._record_batches(data) if is_records else self.batches(data, labelled=False, **reading)
-        parts = [self.encoder.with_item_keys(self.predict(batch)) for batch in batches]
+        values = None
+        if isinstance(data, list) and data and all(map(isinstance, data, repeat(dict))):
+            if reading:
+                raise DataError(f"{', '.join(reading)} is for files and tables; leave it out for a list of rows")
+            values = self._record_reader.read(data)
+        elif type(data) is dict and not reading:
+            values = self._record_reader.read_columns(data)
+        encoder = self.encoder
+        if values is None:
+            batches: Iterable[Feed] = self.batches(data, labelled=False, **reading)
+        elif values.rows <= self._batch_size:
+            return encoder.with_item_keys(self._function(encoder.coder.feeds(values)[0]))
+        else:
+            from oarlock.features.encoded import ROW, cut
+
+            batches = cut(encoder.coder.feeds(values)[0] | {ROW: np.arange(values.rows)}, self._batch_size)
+        parts = [encoder.with_item_keys(self.predict(batch)) for batch in batches]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.program.outputs}
-
-    def _record_batches(self, rows: list[dict[str, Any]]) -> Iterable[Feed]:
-        from oarlock.features.encoded import ROW, cut
-
-        feeds, _ = self.encoder.coder.feeds(self._record_reader.read(rows))
-        if len(rows) <= self._batch_size:
-            return [feeds]
-        return cut(feeds | {ROW: np.arange(len(rows))}, self._batch_size)
 
     @cached_property
     def _record_reader(self) -> RecordReader:

@@ -11,7 +11,8 @@ from oarlock.data.tables import spellings
 from oarlock.features.coder import CROSS_RADIX
 from oarlock.features.declared import Category, Cross, Feature, Multi, Number, Time
 from oarlock.features.encoder import Encoder
-from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, hash_keys
+from oarlock.features.hashing import hash_keys
+from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN
 from oarlock.features.layout import VALUES, ListField
 from oarlock.features.numbers import scaling
 from oarlock.graph import Array

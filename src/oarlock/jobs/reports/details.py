@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from oarlock.errors import DataError, JobError
 from oarlock.features.census import Census
-from oarlock.features.kernels import hash_keys
+from oarlock.features.hashing import hash_keys
 from oarlock.features.streaming import KEPT
 from oarlock.graph import Program, ops
 from oarlock.graph.ragged import OFFSETS, ROWS, ragged_input

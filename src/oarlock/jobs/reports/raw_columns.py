@@ -5,9 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,10 @@ import pyarrow as pa
 from oarlock.data import SlotReader
 from oarlock.data.tables import Table
 from oarlock.errors import DataError
-from oarlock.features.declared import Cross
-from oarlock.features.encoded import ROW, Feeds, as_feeds
+from oarlock.features.declared import Cross, Feature, Multi, Spec
+from oarlock.features.encoded import ROW, Feeds
 from oarlock.features.encoder import Encoder
-from oarlock.features.reading import Keys, RowReader, Rows
+from oarlock.features.reading import KeyLists, RowReader, Rows, Stacked
 
 _VALUES = "values/"
 _FEATURE = "feature/"
@@ -44,12 +43,12 @@ class TableColumns:
             for rows in stream:
                 self._like = rows
                 count += len(rows.places)
-                yield _packed(rows), rows.chunk.fraction
+                yield _packed(rows, self._encoder.spec), rows.chunk.fraction
         if not count:
             raise DataError(f"{self._table.name}: there are no rows to read")
 
     def feeds(self, packed: pa.RecordBatch) -> Feeds:
-        return as_feeds(self._encoder.encode(_unpacked(packed, self._like)).rows)
+        return self._encoder.encode(_unpacked(packed, self._like, self._encoder.spec)).feeds
 
 
 class SlotColumns:
@@ -79,36 +78,37 @@ class SlotColumns:
         return matrices | {"label": packed["label"].to_numpy().copy(), ROW: np.arange(len(packed))}
 
 
-def _packed(rows: Rows) -> pa.RecordBatch:
+def _packed(rows: Rows, spec: Spec) -> pa.RecordBatch:
     """Numbers and hashes, whose types are the same in every chunk, as the raw columns' need not be."""
     columns: dict[str, Any] = {ROW: rows.places}
     columns |= {f"label/{place}": labels for place, labels in enumerate(rows.labels)}
     columns |= {_FEATURE + name: numbers for name, numbers in rows.numbers.items()}
-    for name, keys in rows.keys.items():
-        lists = keys.offsets is not None
-        columns[_FEATURE + name] = pa.ListArray.from_arrays(keys.offsets, keys.hashes) if lists else keys.hashes
-        if keys.values is not None:
-            columns[_VALUES + name] = pa.ListArray.from_arrays(keys.offsets, keys.values)
+    columns |= {_FEATURE + each.name: rows.keys[each.name].hashes for each in spec.categories}
+    for each, (hashes, offsets, values) in zip(spec.lists, rows.stacked.lists, strict=True):
+        columns[_FEATURE + each.name] = pa.LargeListArray.from_arrays(offsets, hashes)
+        if values is not None:
+            columns[_VALUES + each.name] = pa.LargeListArray.from_arrays(offsets, values)
     return pa.record_batch(columns | ({} if rows.weights is None else {"weight": rows.weights}))
 
 
-def _unpacked(packed: pa.RecordBatch, like: Rows) -> Rows:
+def _unpacked(packed: pa.RecordBatch, like: Rows, spec: Spec) -> Rows:
     def array(name: str) -> Any:
         return packed[name].to_numpy().copy()
 
-    def keys(name: str) -> Keys:
-        if like.keys[name].offsets is None:
-            return replace(like.keys[name], hashes=array(_FEATURE + name))
-        lists = packed[_FEATURE + name]
-        offsets = lists.offsets.to_numpy()
-        values = None if like.keys[name].values is None else packed[_VALUES + name].flatten().to_numpy()
-        return Keys(like.keys[name].text, lists.flatten().to_numpy().copy(), offsets - offsets[0], values)
+    def matrix(features: Sequence[Feature], dtype: type[np.generic]) -> Any:
+        vectors = [packed[_FEATURE + each.name].to_numpy() for each in features]
+        return np.array(vectors, dtype).reshape(len(features), len(packed))
 
+    def key_lists(feature: Multi) -> KeyLists:
+        offsets = (lists := packed[_FEATURE + feature.name]).offsets.to_numpy()
+        values = packed[_VALUES + feature.name].flatten().to_numpy() if feature.values else None
+        return KeyLists(lists.flatten().to_numpy().copy(), offsets - offsets[0], values)
+
+    matrices = matrix(spec.numbers, np.float64), matrix(spec.times, np.float64), matrix(spec.categories, np.uint64)
     return Rows(
         like.chunk,
         array(ROW),
-        {name: array(_FEATURE + name) for name in like.numbers},
-        {name: keys(name) for name in like.keys},
-        [array(f"label/{place}") for place in range(len(like.labels))],
-        None if like.weights is None else array("weight"),
+        Stacked(len(packed), *matrices, list(map(key_lists, spec.lists))),
+        labels=[array(f"label/{place}") for place in range(len(like.labels))],
+        weights=None if like.weights is None else array("weight"),
     )

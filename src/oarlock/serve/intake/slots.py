@@ -59,7 +59,7 @@ class SlotIntake(Intake):
         if type(row) is not dict:
             raise FieldError(place, None, "must be an object with a value for each slot, or one line of slot text")
         name, width = self._schema.dense_slot, self._schema.dense_width
-        ids, dense = self._ids.values([row]), row[name] if width else []
+        ids, dense = self._ids.of(row), row[name] if width else []
         if type(dense) is not list:
             dense = [dense]
         if len(dense) != width:

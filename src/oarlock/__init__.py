@@ -1,5 +1,6 @@
 """Oarlock: a deep-learning framework that compiles a whole training step to machine code."""
 
+from oarlock import caching as _caching  # noqa: F401  It notes the time before any other source is read.
 from oarlock import data, errors, inspection, metrics, models, nn, optim, train
 from oarlock.graph import (
     Parameter,

@@ -2,23 +2,50 @@
 
 import hashlib
 import os
-import secrets
+import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_PACKAGE = Path(__file__).parent
+_IMPORTED_AT = time.time_ns()
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("OARLOCK_CACHE") or platformdirs.user_cache_dir("oarlock", appauthor=False))
+    return Path(os.environ.get("OARLOCK_CACHE") or _usual_folder())
 
 
-def read_entry(path: Path, key: str) -> bytes | None:
+@cache
+def _usual_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("oarlock", appauthor=False)
+
+
+def source_version(*patterns: str) -> str | None:
+    """A digest of those of Oarlock's files that fit `patterns`.
+
+    It is None if they may not be what this process runs: one is newer than the import, or there is no source.
+    """
+    digest = hashlib.sha256()
+    with suppress(OSError):
+        for pattern in patterns:
+            if not (paths := sorted(map(str, _PACKAGE.glob(pattern)))):
+                return None
+            for path in map(Path, paths):
+                contents, facts = path.read_bytes(), path.stat()
+                if max(facts.st_mtime_ns, facts.st_ctime_ns) >= _IMPORTED_AT:
+                    return None
+                digest.update(f"{path.name} {len(contents)} ".encode() + contents)
+        return digest.hexdigest()
+    return None
+
+
+def read_entry(path: Path, key: str) -> memoryview | None:
     """What `write_entry` left there under the same key, if it is whole."""
     with suppress(OSError):
-        stored = path.read_bytes()
+        stored = memoryview(path.read_bytes())
         if stored[:_CHECKSUM_BYTES] == _checksum(key, contents := stored[_CHECKSUM_BYTES:]):
             return contents
     return None
@@ -26,15 +53,47 @@ def read_entry(path: Path, key: str) -> bytes | None:
 
 def write_entry(path: Path, key: str, contents: bytes) -> None:
     """Any number of processes may do this at once. Where it cannot be done, nothing happens."""
-    aside = path.with_stem(secrets.token_hex(8))
+    aside = path.with_stem(os.urandom(8).hex())
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        aside.write_bytes(_checksum(key, contents) + contents)
+        aside.touch(0o600)
+        with aside.open("wb") as file:
+            file.writelines([_checksum(key, contents), contents])
         aside.replace(path)
     except OSError:
         with suppress(OSError):
             aside.unlink()
 
 
-def _checksum(key: str, contents: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + contents).digest()
+def _checksum(key: str, contents: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    digest.update(contents)
+    return digest.digest()
+
+
+class Shelf:
+    """The entries of one `kind` in the cache folder. Those used longest ago go when all take more than `room` bytes."""
+
+    def __init__(self, kind: str, room: int) -> None:
+        self._suffix, self.room = f".oarlock-{kind}", room
+
+    def __contains__(self, key: str) -> bool:
+        return os.access(self._path(key), os.R_OK)
+
+    def read(self, key: str) -> memoryview | None:
+        if (contents := read_entry(path := self._path(key), key)) is not None:
+            with suppress(OSError):
+                os.utime(path)
+        return contents
+
+    def write(self, key: str, contents: bytes) -> None:
+        write_entry(path := self._path(key), key, contents)
+        room = self.room
+        with suppress(OSError), os.scandir(path.parent) as listing:
+            entries = [entry for entry in listing if entry.name.endswith(self._suffix)]
+            for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
+                if (room := room - entry.stat().st_size) < 0:
+                    Path(entry).unlink()
+
+    def _path(self, key: str) -> Path:
+        return cache_folder() / (hashlib.sha256(key.encode()).hexdigest() + self._suffix)

@@ -195,3 +195,8 @@ def test_distinct_ids_can_be_found_both_inside_a_branch_and_outside(backend):
     ids = ok.input("ids", ("batch",), "int64")
     inside = ok.cond(ids.sum() > 0, lambda: ok.unique(ids)[0].sum(), lambda: ids.max())
     assert ok.Executor(backend).run(inside + ok.unique(ids)[0].max(), {"ids": [4, 2, 4]}) == 10
+
+
+def test_loops_that_differ_only_in_their_bound_are_not_merged(backend):
+    counts = [ok.while_loop(lambda n: n < 100, lambda n: (n + 1, None), ok.constant(0), most)[0] for most in (5, 7)]
+    assert ok.Executor(backend).run(counts) == [5, 7]

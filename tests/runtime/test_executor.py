@@ -104,3 +104,9 @@ def test_bad_options_are_refused():
         ok.Executor("abacus")
     with pytest.raises(OarlockError, match="at least 1"):
         ok.Executor(threads=0)
+
+
+def test_a_size_named_like_a_number_is_not_that_number():
+    executor = ok.Executor("reference")
+    assert executor.run(ok.input("x", (3,)).sum(), {"x": [1, 1, 1]}) == 3
+    assert executor.run(ok.input("x", ("3",)).sum(), {"x": [1, 1]}) == 2

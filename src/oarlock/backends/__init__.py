@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from oarlock.graph import Array, Program
+from oarlock.graph import Array, Program, Signature
 from oarlock.graph.sizes import Bindings
 
 Pending: TypeAlias = Callable[[], dict[str, Array]]
@@ -59,6 +59,22 @@ class Resident(ABC):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.fetch(), dtype)
+
+
+class Remembering(ABC):
+    """A back end that can find a program's code by a name, in any later process, without the program."""
+
+    @abstractmethod
+    def compile_as(self, name: str, program: Program, state: dict[str, Any]) -> Run:
+        """As `compile`. Equal names must mean equal programs."""
+
+    @abstractmethod
+    def knows(self, name: str) -> bool:
+        """Whether a program has been compiled as `name`."""
+
+    @abstractmethod
+    def recall(self, name: str, held: Callable[[str], Any]) -> tuple[Run, Signature, dict[str, Any]] | None:
+        """With the program's signature, and its variables as `held` gives them."""
 
 
 class Backend(Protocol):

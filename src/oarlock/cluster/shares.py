@@ -79,10 +79,10 @@ class Divider:
 
     def _feeds(self, batch: Feed) -> dict[str, Array]:
         inputs = self._program.inputs
-        feeds = batch if inputs.keys() <= batch.keys() else with_ragged_unpacked(self._program, batch)
+        feeds = batch if inputs.keys() <= batch.keys() else with_ragged_unpacked(self._program.signature, batch)
         for name in inputs.keys() - feeds.keys():
             raise FeedError(f"the feed {name} ({inputs[name].type}) is missing; given: {', '.join(batch) or 'none'}")
-        return {name: conform(name, feeds[name], value) for name, value in inputs.items()}
+        return {name: conform(name, feeds[name], value.type) for name, value in inputs.items()}
 
 
 def _length(located: Feed) -> int:

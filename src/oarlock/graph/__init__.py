@@ -8,6 +8,7 @@ from oarlock.graph.program import Program, parameters
 from oarlock.graph.ragged import Ragged, ragged_input
 from oarlock.graph.ragged_scan import ragged_scan
 from oarlock.graph.serialization import from_json, to_json
+from oarlock.graph.signature import Signature
 from oarlock.graph.types import Array, Type
 from oarlock.graph.value import Value
 
@@ -18,6 +19,7 @@ __all__ = [
     "Program",
     "Ragged",
     "Rows",
+    "Signature",
     "Type",
     "Value",
     "Variable",

@@ -63,7 +63,11 @@ class Body:
     def gives(self) -> list[Type]:
         return [result.type for result in self.results]
 
-    @property
+    @cached_property
+    def symbols(self) -> set[Symbol]:
+        return set().union(*map(mentioned_symbols, self.nodes))
+
+    @cached_property
     def found_symbols(self) -> list[Symbol]:
         """The sizes that it finds from data."""
         return [symbol for node in self.nodes if (symbol := node.op.defines(node.input_types))]
@@ -161,14 +165,13 @@ def trace(
 
 def mentioned_symbols(node: Node) -> set[Symbol]:
     """The run-time sizes in the node's results and options, and those that its body takes from outside."""
-    sizes = [size for x in node.outputs for size in x.shape]
-    found = {symbol for size in sizes for symbol in symbols_of(size)}
-    for option in node.op.options.values():
+    found = {symbol for x in node.outputs for size in x.shape if type(size) is not int for symbol in symbols_of(size)}
+    for option in vars(node.op).values():
         if isinstance(option, Formula):
             found.update(symbols_of(option))
         elif isinstance(option, Body):
             own = {*node.op.local_symbols, *option.found_symbols}
-            found.update(symbol for each in option.nodes for symbol in mentioned_symbols(each) if symbol not in own)
+            found |= option.symbols - own
     return found | {s for symbol in node.op.local_symbols for s in symbols_of(symbol.bound or 0)}
 
 

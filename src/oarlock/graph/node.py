@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import operator
 import re
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
@@ -49,14 +49,17 @@ def expect_count(title: str, option: str, given: int, least: int = 1) -> None:
         refuse(f"{title}: wants as {option} a whole number of at least {least}, got {given!r}")
 
 
-@contextmanager
-def made_by(layer: str, location: str | None = None) -> Iterator[None]:
+class made_by:
     """Nodes made inside belong to `layer`, and to `location` if one is given."""
-    token = _origin.set((location, layer))
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+
+    def __init__(self, layer: str, location: str | None = None) -> None:
+        self._origin = location, layer
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._origin)
+
+    def __exit__(self, *_: object) -> None:
+        _origin.reset(self._token)
 
 
 def digest(*parts: object) -> str:
@@ -81,7 +84,7 @@ class Backward:
         return only
 
 
-class Op(ABC):
+class Op:  # Not an ABC, for which `isinstance` takes several times as long.
     """A primitive. Each is a frozen dataclass of its options, with its type rule, NumPy reference and gradient."""
 
     by_name: ClassVar[dict[str, type[Op]]] = {}
@@ -162,40 +165,39 @@ class Node:
         except GraphError as error:
             got = f", got {', '.join(map(str, self.input_types))}" if self.inputs else ""
             raise GraphError(f"{op.title}: {error}{got}{self.location}") from None
-        self.key: str = digest(op, *(value.key for value in self.inputs))
-        self.outputs = tuple(Value(self, index, type_) for index, type_ in enumerate(types))
+        self.key: str = digest(op, *[value.key for value in self.inputs])
+        self.outputs = tuple([Value(self, index, type_) for index, type_ in enumerate(types)])
 
     @property
     def input_types(self) -> list[Type]:
         return [value.type for value in self.inputs]
 
     def with_inputs(self, inputs: Sequence[Value]) -> Node:
-        if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+        if len(inputs) == len(self.inputs) and all(map(operator.is_, inputs, self.inputs)):
             return self
         with self.as_origin():
             return Node(self.op, inputs)
 
-    def as_origin(self) -> AbstractContextManager[None]:
+    def as_origin(self) -> made_by:
         """Nodes made inside count as this one's in errors and profiles."""
         return made_by(self.layer, self.location)
 
 
 def walk(
     values: Iterable[Value],
-    stop: Callable[[Value], bool] = lambda _: False,
-    needs: Callable[[Node], Sequence[Value]] = lambda node: node.inputs,
+    stop: Callable[[Value], bool] | None = None,
+    needs: Callable[[Node], Sequence[Value]] | None = None,
 ) -> list[Node]:
     """The distinct nodes that `values` need, producers first, without passing through a value that `stop` picks."""
     order: dict[str, Node] = {}
-    pending = [(value, False) for value in reversed(list(values))]
+    pending: list[Value | Node] = [*values]
+    pending.reverse()
     while pending:
-        value, ready = pending.pop()
-        node = value.node
-        if ready:
-            order.setdefault(node.key, node)
-        elif node.key not in order and not stop(value):
-            pending.append((value, True))
-            pending.extend((operand, False) for operand in reversed(needs(node)))
+        if isinstance(item := pending.pop(), Node):  # All that it needs is done.
+            order.setdefault(item.key, item)
+        elif (node := item.node).key not in order and not (stop and stop(item)):
+            pending.append(node)
+            pending += (needs(node) if needs else node.inputs)[::-1]
     return list(order.values())
 
 
@@ -207,12 +209,12 @@ def rewrite(
     """Rebuild `values`, with those in `replacing` swapped (by key) and `rule` tried once on every other node."""
     given = replacing or {}
     built = dict(given)
-    for node in walk(values, lambda value: value.key in given):
+    for node in walk(values, (lambda value: value.key in given) if given else None):
         rebuilt = node.with_inputs([built[value.key] for value in node.inputs])
         with node.as_origin():
             results = rule(rebuilt) or rebuilt.outputs
         for old, new in zip(node.outputs, results, strict=True):
-            assert new.type == old.type, f"rewriting {node.op.title} turned {old.type} into {new.type}"
+            assert new is old or new.type == old.type, f"rewriting {node.op.title} turned {old.type} into {new.type}"
             built.setdefault(old.key, new)
     return [built[value.key] for value in values]
 
@@ -240,7 +242,7 @@ def size_finders(nodes: Sequence[Node]) -> list[Value]:
     return [node.outputs[0] for node in nodes if node.op.defines(node.input_types)]
 
 
-def sizes_first(values: Sequence[Value], stop: Callable[[Value], bool] = lambda _: False) -> list[Node]:
+def sizes_first(values: Sequence[Value], stop: Callable[[Value], bool] | None = None) -> list[Node]:
     """As `walk`, but a data-dependent size is found before any node that has it only in its shape."""
     nodes = walk(values, stop)
     finders: dict[Symbol, Value] = {}

@@ -12,6 +12,7 @@ from oarlock.graph.node import Node, digest, refuse, sizes_first, walk
 from oarlock.graph.ops.markers import Accrue, in_mode, settle_accruals
 from oarlock.graph.ops.sources import Input, Parameter, State, Variable
 from oarlock.graph.printing import show
+from oarlock.graph.signature import Requirement, Signature
 from oarlock.graph.sizes import (
     Size,
     Symbol,
@@ -54,7 +55,7 @@ class Program:
             if self.updates.setdefault(variable.name, value).key != value.key:
                 refuse(f"{variable.name} is updated twice in one program")
         self.training = bool(updates) if training is None else training
-        self._as_given = self.results, list(updates or ())
+        self._given_results = self.results
         results, accrued = settle_accruals(_with_distinct_sizes(in_mode(self.results, training=self.training)))
         self.outputs = dict(zip(self.outputs, results, strict=False))
         self.updates = dict(zip(self.updates, results[len(outputs) :], strict=True))
@@ -80,24 +81,29 @@ class Program:
     @cached_property
     def element_counts(self) -> set[Size]:
         """The most elements that each value can have."""
-        return {upper_bound(x.type.size) for node in nested(self.nodes) for x in node.outputs}
+        return {upper_bound(each.size) for each in {x.type for node in nested(self.nodes) for x in node.outputs}}
 
     def largest_value(self, size: int) -> int:
         """The most elements of any value that grows with the run-time sizes, if each of those is `size`."""
         sizes = dict.fromkeys(self.symbols, size)
-        return max((resolve(count, sizes) for count in self.element_counts if not isinstance(count, int)), default=0)
+        return max((resolve(count, sizes) for count in self.signature.element_counts), default=0)
+
+    @cached_property
+    def signature(self) -> Signature:
+        inputs, variables, outputs = (
+            {name: x.type for name, x in named.items()} for named in (self.inputs, self.variables, self.outputs)
+        )
+        needs = tuple(Requirement(size, node.op.title, node.location) for size, node in self.requirements.items())
+        counts = tuple(count for count in self.element_counts if not isinstance(count, int))
+        return Signature(inputs, variables, outputs, tuple(self.updates), tuple(self.symbols), needs, counts)
 
     def transformed(self, transform: Callable[[list[Value]], Sequence[Value]]) -> Program:
-        """This program with the results that it was given, outputs first, put through a pass."""
-        given, variables = self._as_given
-        results = transform(given)
-        updates = dict(zip({v.name: v for v in variables}.values(), results[len(self.outputs) :], strict=True))
-        return Program(dict(zip(self.outputs, results, strict=False)), updates, training=self.training)
+        """This program with its results put through a pass, as they were given: before modes and accruals."""
+        return self.with_results(transform(self._given_results))
 
     def with_results(self, results: Sequence[Value]) -> Program:
-        """This program with other values for its `results`."""
-        variables = [self.variables[name] for name in self.updates]
-        updates = dict(zip(variables, results[len(self.outputs) :], strict=True))
+        """This program with other values for its `results`. Updates that accrue again may be left off the end."""
+        updates = dict(zip(map(self.variables.__getitem__, self.updates), results[len(self.outputs) :], strict=False))
         return Program(dict(zip(self.outputs, results, strict=False)), updates, training=self.training)
 
     def __str__(self) -> str:
@@ -117,9 +123,9 @@ class Program:
         for node in nodes:
             if isinstance(node.op, Accrue):
                 raise GraphError(f"a loop or a composite cannot keep running statistics{node.location}")
-            if found := node.op.defines(node.input_types):
+            if found := node.op.defines(types := node.input_types):
                 known = _with_symbol(known, found, node.inputs[-1].key)
-            sizes = [*(size for x in node.outputs for size in x.shape), *node.op.requirements(node.input_types)]
+            sizes = [*(size for x in node.outputs for size in x.shape), *node.op.requirements(types)]
             for least in {lower_bound(size) for size in sizes if not never_negative(size)}:
                 if isinstance(least, int) and least < 0:
                     raise GraphError(f"{node.op.title}: a data-dependent size could be negative{node.location}")
@@ -129,7 +135,7 @@ class Program:
                     f"{node.op.title}{node.location} needs the size {symbol.name}, which nothing in this "
                     "program gives; add the value that it comes from to the outputs"
                 )
-            if isinstance(body := node.op.options.get("body"), Body):
+            if isinstance(body := getattr(node.op, "body", None), Body):
                 inner = known
                 for symbol in node.op.local_symbols:
                     inner = _with_symbol(inner, symbol, None)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import base64
 import json
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from oarlock.errors import ModelFileError
 from oarlock.graph.body import Body
 from oarlock.graph.node import Node, Op, walk
-from oarlock.graph.ops.loops import Course
 from oarlock.graph.ops.sources import Constant, State, Variable, constant
 from oarlock.graph.program import Program
 from oarlock.graph.sizes import Formula, Size, Symbol, from_terms
@@ -23,13 +24,16 @@ from oarlock.graph.value import Value
 
 FORMAT_VERSION = 1
 MAX_NESTING = 64
+_texts: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
 
 
 def to_json(program: Program) -> str:
     """The program's structure. The contents of its variables live in a Scope."""
-    updated = [program.variables[name] for name in program.updates]
-    graph = _encode_graph([*program.results, *updated])
-    return json.dumps({"format": FORMAT_VERSION, "outputs": list(program.outputs), **graph}, separators=(",", ":"))
+    if program not in _texts:  # Each checkpoint of a run asks again.
+        graph = _encode_graph([*program.results, *(program.variables[name] for name in program.updates)])
+        document = {"format": FORMAT_VERSION, "outputs": list(program.outputs), **graph}
+        _texts[program] = json.dumps(document, separators=(",", ":"))
+    return _texts[program]
 
 
 def from_json(text: str | bytes) -> Program:
@@ -38,7 +42,7 @@ def from_json(text: str | bytes) -> Program:
         document = json.loads(text)
         if document["format"] != FORMAT_VERSION:
             raise ValueError(f"it has format {document['format']!r}, and this Oarlock reads {FORMAT_VERSION}; upgrade")
-        names = _decode(document["outputs"], tuple[str, ...], 0)
+        names = decode(document["outputs"], tuple[str, ...])
         values = _decode_graph(document, 0)
         outputs = dict(zip(names, values[: len(names)], strict=True))
         middle = (len(names) + len(values)) // 2
@@ -54,7 +58,7 @@ def _encode_graph(results: Sequence[Value]) -> dict[str, Any]:
     numbers = {value.key: number for number, value in enumerate(x for node in nodes for x in node.outputs)}
 
     def encode_node(node: Node) -> dict[str, Any]:
-        options = {name: _encode(option) for name, option in node.op.options.items()}
+        options = {name: encode(option) for name, option in node.op.options.items()}
         return {"op": node.op.kind, "inputs": [numbers[value.key] for value in node.inputs], **options}
 
     return {"nodes": list(map(encode_node, nodes)), "results": [numbers[value.key] for value in results]}
@@ -73,9 +77,7 @@ def _decode_graph(graph: dict[str, Any], depth: int) -> list[Value]:
         if kind is Constant:
             values.append(_decode_constant(entry["array"]))
             continue
-        # An option that a file lacks was added since, with a default that keeps the op's meaning.
-        hints = _option_types(kind)
-        op = kind(**{name: _decode(entry[name], hint, depth) for name, hint in hints.items() if name in entry})
+        op = decode(entry, kind, depth)
         if isinstance(op, State):
             values.append(Variable(op.name, op.type.shape, dtype=op.type.dtype))
         else:
@@ -83,61 +85,76 @@ def _decode_graph(graph: dict[str, Any], depth: int) -> list[Value]:
     return list(map(numbered, graph["results"]))
 
 
-@cache
-def _option_types(kind: Any) -> dict[str, Any]:
-    hints = typing.get_type_hints(kind)
-    return {name: hints[name] for name in kind.__dataclass_fields__}
-
-
-def _encode(option: Any) -> Any:
+def encode(option: Any) -> Any:
+    """An op's option, or a dataclass of such, in JSON's types."""
     match option:
+        case int() | str():
+            return option
         case tuple():
-            return list(map(_encode, option))
+            return list(map(encode, option))
         case Formula():
-            return [[scale, *([s.name, _encode(s.bound)] for s in factors)] for factors, scale in option.terms]
-        case Type():
-            return {"shape": _encode(option.shape), "dtype": option.dtype}
+            return [[scale, *([s.name, encode(s.bound)] for s in factors)] for factors, scale in option.terms]
         case Body():
-            return {"takes": _encode(option.takes), **_encode_graph(option.results)}
-        case Course():
-            return {name: _encode(each) for name, each in vars(option).items()}
+            return {"takes": encode(option.takes), **_encode_graph(option.results)}
+        case dict():
+            return {name: encode(each) for name, each in option.items()}
         case np.ndarray():
             data = base64.b64encode(
                 option.view(f"u{option.itemsize}").astype(f"<u{option.itemsize}").tobytes()
             ).decode()
             return {"shape": option.shape, "dtype": option.dtype.name, "base64": data}
-    return option
+    return encode(vars(option)) if is_dataclass(option) else option
 
 
-def _decode(data: Any, hint: Any, depth: int) -> Any:
-    """Options reach generated code, so each must be exactly of its declared type."""
+def decode(data: Any, hint: Any, depth: int = 0) -> Any:
+    """What `encode` was given. Options reach generated code, so each must be exactly of its declared type."""
     if depth > MAX_NESTING:
         raise ValueError(f"it is nested more than {MAX_NESTING} deep")
-    if type(None) in (choices := typing.get_args(hint)):
-        return None if data is None else _decode(data, choices[0], depth)
-    if typing.get_origin(hint) is tuple:
-        return tuple(_decode(item, choices[0], depth) for item in _exactly(data, list))
-    if hint == Size and isinstance(data, list):
-        return from_terms(
-            (
-                tuple(Symbol(_exactly(name, str), _decode_bound(bound, depth + 1)) for name, bound in factors),
-                _decode(scale, int, depth),
-            )
-            for scale, *factors in data
-        )
-    if hint is Type:
-        return Type(_decode(data["shape"], tuple[Size, ...], depth), _exactly(data["dtype"], str))
-    if hint is Course:
-        return Course(**{name: _decode(data[name], each, depth) for name, each in _option_types(Course).items()})
+    return _decoder(hint)(data, depth)
+
+
+@cache
+def _decoder(hint: Any) -> Callable[[Any, int], Any]:
+    origin, choices = typing.get_origin(hint), typing.get_args(hint)
+    if hint == Size:
+        return _decode_size
+    if hint is int:
+        return lambda data, _: _decode_number(data)
     if hint is Body:
-        return Body(_decode(data["takes"], tuple[Type, ...], depth), tuple(_decode_graph(data, depth + 1)))
-    if hint in (int, Size) and abs(_exactly(data, int)) > MAX_ELEMENTS:
+        return lambda data, depth: Body(
+            decode(data["takes"], tuple[Type, ...], depth + 1), tuple(_decode_graph(data, depth + 1))
+        )
+    if is_dataclass(hint):
+        hints = typing.get_type_hints(hint)
+        parts = {each.name: _decoder(hints[each.name]) for each in fields(hint)}
+        # An option that a file lacks was added since, with a default that keeps the op's meaning.
+        return lambda data, depth: hint(  # type: ignore[operator]
+            **{name: part(data[name], depth) for name, part in parts.items() if name in data}
+        )
+    if not choices:
+        return lambda data, _: _exactly(data, hint)
+    part = _decoder(choices[origin is dict])
+    if origin is dict:
+        return lambda data, depth: {name: part(item, depth) for name, item in _exactly(data, dict).items()}
+    if origin is tuple:
+        return lambda data, depth: tuple([part(item, depth) for item in _exactly(data, list)])
+    return lambda data, depth: None if data is None else part(data, depth)
+
+
+def _decode_size(data: Any, depth: int) -> Size:
+    if not isinstance(data, list):
+        return _decode_number(data)
+
+    def symbol(name: str, bound: Any) -> Symbol:
+        return Symbol(_exactly(name, str), None if bound is None else decode(bound, Size, depth + 1))
+
+    return from_terms((tuple(symbol(*each) for each in factors), _decode_number(scale)) for scale, *factors in data)
+
+
+def _decode_number(data: Any) -> int:
+    if abs(number := _exactly(data, int)) > MAX_ELEMENTS:
         raise ValueError(f"the number {data} is too large")
-    return _exactly(data, int if hint == Size else hint)
-
-
-def _decode_bound(data: Any, depth: int) -> Any:
-    return None if data is None else _decode(data, Size, depth)
+    return int(number)
 
 
 def _decode_constant(data: dict[str, Any]) -> Value:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from oarlock.errors import GraphError
 
 MAX_TERMS, MAX_FACTORS = 4096, 32
+_PLAIN_NAME = re.compile(r"[^\W\d][\w./#]*")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Formula:
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Formula):
             return NotImplemented
+        if isinstance(other, int) and other:
+            return Formula(tuple((factors, scale * other) for factors, scale in self.terms))
         return from_terms((a + b, p * q) for a, p in self.terms for b, q in terms_of(other))
 
     __radd__ = __add__
@@ -57,11 +62,18 @@ class Formula:
         return -self + other
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Nodes' keys are made from it, so a name that could pass for a number or a formula is quoted."""
+
         def show(factors: tuple[Symbol, ...], scale: int) -> str:
-            names = [symbol.name for symbol in factors]
+            names = [each.name if _PLAIN_NAME.fullmatch(each.name) else repr(each.name) for each in factors]
             return "*".join(names if scale == 1 and names else [str(scale), *names])
 
-        return " + ".join(show(*term) for term in reversed(self.terms)).replace("+ -", "- ")
+        first, *others = (show(*term) for term in reversed(self.terms))
+        return first + "".join(f" - {term[1:]}" if term.startswith("-") else f" + {term}" for term in others)
 
 
 Size: TypeAlias = int | Formula
@@ -106,19 +118,23 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def symbols_of(size: Size) -> list[Symbol]:
-    return [symbol for factors, _ in terms_of(size) for symbol in factors]
+    return [symbol for factors, _ in size.terms for symbol in factors] if isinstance(size, Formula) else []
 
 
 def lone_symbol(size: Size) -> Symbol | None:
     """The symbol that `size` consists of, if it is nothing more."""
-    symbols = symbols_of(size)
-    return symbols[0] if symbols and size == symbols[0].size else None
+    found = shifted_symbol(size)
+    return found[0] if found and not found[1] else None
 
 
 def shifted_symbol(size: Size) -> tuple[Symbol, int] | None:
     """The symbol and the number whose sum is `size`, if it is nothing more. An axis of such a size gives the symbol."""
-    shift = dict(terms_of(size)).get((), 0)
-    return (symbol, shift) if (symbol := lone_symbol(size - shift)) else None
+    match terms_of(size):
+        case [((symbol,), 1)]:
+            return symbol, 0
+        case [((), shift), ((symbol,), 1)]:
+            return symbol, shift
+    return None
 
 
 def resolve(size: Size, bindings: Mapping[str, int]) -> int:
@@ -173,7 +189,7 @@ def rename(size: Size, old: Symbol, name: str) -> Size:
 
 
 def never_negative(size: Size) -> bool:
-    return all(scale >= 0 for _, scale in terms_of(size))
+    return all(scale >= 0 for _, scale in size.terms) if isinstance(size, Formula) else size >= 0
 
 
 def divide(size: Size, divisor: Size) -> Size | None:

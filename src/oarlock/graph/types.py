@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -56,6 +57,17 @@ def converted(array: Array, dtype: str) -> Array:
     return array.astype(known_to_numpy(dtype))
 
 
+@lru_cache(1024)
+def _shape_fault(shape: Shape) -> str | None:
+    if any(isinstance(size, int) and size < 0 for size in shape):
+        return "{} has a negative size"
+    if len(shape) > MAX_RANK:
+        return f"a value may have up to {MAX_RANK} axes, not {len(shape)}"
+    if any(abs(scale) > MAX_ELEMENTS for _, scale in terms_of(product(size or 1 for size in shape))):
+        return "{} has more than 2**48 elements"
+    return None
+
+
 @dataclass(frozen=True, repr=False)
 class Type:
     shape: Shape
@@ -67,12 +79,8 @@ class Type:
             object.__setattr__(self, "dtype", np.dtype(given).name)  # It equals its name, but hashes differently.
         if known_to_numpy(self.dtype) not in DTYPES:
             raise GraphError(f"{self.dtype!r} is not an element type; use one of {', '.join(DTYPES)}")
-        if any(isinstance(size, int) and size < 0 for size in self.shape):
-            raise GraphError(f"{self} has a negative size")
-        if self.rank > MAX_RANK:
-            raise GraphError(f"a value may have up to {MAX_RANK} axes, not {self.rank}")
-        if any(abs(scale) > MAX_ELEMENTS for _, scale in terms_of(product(size or 1 for size in self.shape))):
-            raise GraphError(f"{self} has more than 2**48 elements")
+        if fault := _shape_fault(tuple(self.shape)):
+            raise GraphError(fault.format(self))
 
     @property
     def rank(self) -> int:

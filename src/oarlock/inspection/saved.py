@@ -19,7 +19,7 @@ from oarlock.train.saved_model import read_program
 def describe_saved(model: str | os.PathLike[str]) -> dict[str, Any]:
     """The facts that `oarlock inspect --json` prints. The large files are neither read nor verified."""
     model = Path(model).expanduser()
-    path, files = folders.resolve(model, (folders.GRAPH, folders.FEATURES, folders.TRAINING))
+    path, files, _ = folders.resolve(model, (folders.GRAPH, folders.FEATURES, folders.TRAINING))
     program = read_program(files[folders.GRAPH])
     with interpreting(files[folders.WEIGHTS]):
         stored = shapes_in(files, folders.WEIGHTS)

@@ -99,17 +99,17 @@ def replay(samples: Sequence[Sample], scorer: Scorer, tolerance: float) -> Repla
 
 def usual_size(scores: Array) -> float:
     """What rounding is in proportion to: at least 1, and unmoved by a few huge scores or a mask such as −1e9."""
-    sizes = np.unique(abs(scores[np.isfinite(scores)].astype(np.float64)))
-    return max(float(np.quantile(sizes, _USUAL_QUANTILE, method="lower")), 1) if sizes.size else 1
+    sizes = np.unique(abs(scores[np.isfinite(scores)].astype(np.promote_types(scores.dtype, np.float32))))
+    return max(float(sizes[int(_USUAL_QUANTILE * (sizes.size - 1))]), 1) if sizes.size else 1
 
 
 def _difference(got: Array, expected: Array) -> float:
-    got, expected = got.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(expected) & np.isfinite(got)
-    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
-        return np.inf
-    got, expected = got[finite], expected[finite]
-    return float((abs(got - expected) / np.maximum(abs(expected), usual_size(expected))).max(initial=0))
+    if not (finite := np.isfinite(expected) & np.isfinite(got)).all():
+        if not np.array_equal(got[~finite].astype(float), expected[~finite].astype(float), equal_nan=True):
+            return np.inf
+        got, expected = got[finite], expected[finite]
+    usual, expected = usual_size(expected), expected.astype(np.float64)
+    return float((abs(got.astype(np.float64) - expected) / np.maximum(abs(expected), usual)).max(initial=0))
 
 
 def _mismatch(fault: str) -> ExportError:
@@ -118,8 +118,8 @@ def _mismatch(fault: str) -> ExportError:
 
 def _sample(model: SavedModel, given: Mapping[str, Any]) -> Sample:
     program, outputs = model.program, model.predict(given)
-    flat = with_ragged_unpacked(program, given)
-    feeds = {name: np.array(conform(name, flat[name], value), order="C") for name, value in program.inputs.items()}
+    flat = with_ragged_unpacked(program.signature, given)
+    feeds = {name: np.array(conform(name, flat[name], value.type), order="C") for name, value in program.inputs.items()}
     return Sample(row_counter(program)(feeds), feeds, {name: np.array(array) for name, array in outputs.items()})
 
 

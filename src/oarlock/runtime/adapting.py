@@ -49,7 +49,7 @@ def adapted(
         if isinstance(array, Resident) and (array.home != home or not is_typed):
             array = array.fetch()
         if not is_typed:
-            array = converted(array, halves[name]) if name in halves else conform(name, array, variable)
+            array = converted(array, halves[name]) if name in halves else conform(name, array, variable.type)
         if not variable.type.admits(array.shape):
             raise FeedError(f"{name} wants {variable.type}, but the scope holds the shape {array.shape}")
         state[name] = array

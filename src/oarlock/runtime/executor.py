@@ -3,138 +3,25 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from oarlock.backends import Overlapping, Pending, Run
-from oarlock.errors import FeedError, OutOfMemoryError
+from oarlock.backends import Remembering
 from oarlock.graph import Array, Program, Ragged, Value, ops
-from oarlock.graph.node import rewrite, user_line
+from oarlock.graph.node import rewrite
 from oarlock.graph.ops.sources import Input
-from oarlock.graph.sizes import Bindings
-from oarlock.runtime.adapting import adapted
 from oarlock.runtime.engine import Engine, EngineOptions
-from oarlock.runtime.feeds import bind_sizes, conform, sequences_of, with_ragged_unpacked
+from oarlock.runtime.feeds import sequences_of
+from oarlock.runtime.function import Deferred, Function
 from oarlock.runtime.scope import Scope
 
 _KEPT_FUNCTIONS = 128
-_KEPT_SHAPES = 1024
 
 Feeds = Mapping[Any, ArrayLike]
 """Arrays by input name, or by the graph value that they stand in for."""
-
-
-def _too_large(error: MemoryError) -> OutOfMemoryError:
-    return OutOfMemoryError(f"out of memory; use a smaller model or batch size. {error}")
-
-
-class Function:
-    """A program compiled for one scope. Call it with feeds by name: it updates the scope and returns the outputs."""
-
-    def __init__(self, program: Program, executor: Executor) -> None:
-        self.program = program
-        self._compile_seconds = 0.0
-        self._overlapping: Overlapping | None = None
-        self._engine, self._backend, self._scope = executor.engine, executor.backend, executor.scope
-        self._timed = executor.timed
-        self._clock, self._ticks = self._scope.clock, -1
-        self._frozen = executor.frozen and not program.updates
-        self._inputs = [(name, value, np.dtype(value.dtype)) for name, value in program.inputs.items()]
-        try:
-            self._compile()
-        except MemoryError as error:
-            raise _too_large(error) from error
-
-    def _compile(self) -> None:
-        variables, scope = self.program.variables, self._scope
-        started = time.perf_counter()
-        program, state = adapted(self.program, scope, self._engine, frozen=self._frozen, home=self._backend.home)
-        self._state_shapes: dict[Value, tuple[str, tuple[int, ...]]] = {
-            variables[name]: (name, array.shape) for name, array in state.items()
-        }
-        placed = {name: state[name] for name in program.variables}
-        self._compile_seconds = self.compile_seconds
-        self._run: Run = self._backend.compile(program, placed, timed=self._timed)
-        self._overlapping = self._run if isinstance(self._run, Overlapping) else None
-        self._call = self._run.__call__  # Quicker to call than the object.
-        state |= placed
-        self._compile_seconds += time.perf_counter() - started
-        for name, array in state.items():
-            scope.move(name, array)
-        self._version, self._writes = scope.version, scope.writes
-        self._state = state
-        self._bindings: dict[tuple[tuple[int, ...], ...], Bindings] = {}
-
-    @property
-    def compile_seconds(self) -> float:
-        return self._compile_seconds + (self._overlapping.late_compile_seconds if self._overlapping else 0)
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether `start` may return before its step is done."""
-        return self._overlapping is not None
-
-    def layer_seconds(self) -> dict[str, float]:
-        """For an executor that is `timed`, the time of all calls so far by layer. Other work is under ""."""
-        return self._run.layer_seconds()
-
-    def _follow_scope(self) -> None:
-        scope, ticks = self._scope, self._clock.ticks
-        if self._frozen:
-            if self._writes != scope.writes:
-                self._frozen = False  # Weights that changed once are likely to change again.
-                self._compile()
-        elif self.program.updates:
-            scope.note_write()
-        if self._version != scope.version:
-            if any(name not in scope or scope.held(name) is not array for name, array in self._state.items()):
-                self._compile()
-            self._version = scope.version
-        self._ticks = -1 if self.program.updates else ticks
-
-    def __call__(self, feeds: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
-        arrays, sizes = self._prepared(feeds)
-        try:
-            return self._call(arrays, sizes)
-        except MemoryError as error:
-            raise _too_large(error) from error
-
-    def start(self, feeds: Mapping[str, ArrayLike] | None = None) -> Pending:
-        """Starts a step, and gives a function that waits for its outputs. Steps run in the order of their starts."""
-        arrays, sizes = self._prepared(feeds)
-        if self._overlapping:
-            return self._overlapping.start(arrays, sizes)
-        try:
-            outputs = self._call(arrays, sizes)
-        except MemoryError as error:
-            raise _too_large(error) from error
-        return lambda: outputs
-
-    def _prepared(self, feeds: Mapping[str, ArrayLike] | None) -> tuple[dict[str, Array], Bindings]:
-        if self._ticks != self._clock.ticks:
-            self._follow_scope()
-        arrays, feeds = {}, feeds or {}
-        shapes: tuple[tuple[int, ...], ...] = ()
-        for name, value, dtype in self._inputs:
-            if name not in feeds and name not in (feeds := with_ragged_unpacked(self.program, feeds)):
-                given = ", ".join(map(str, feeds)) or "none"
-                raise FeedError(f"the feed {name} ({value.type}) is missing; given: {given}{user_line()}")
-            array = feeds[name]
-            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
-                array = np.require(conform(name, array, value), requirements=["C", "A"])
-            arrays[name] = array
-            shapes += (array.shape,)
-        if (sizes := self._bindings.get(shapes)) is None:
-            if len(self._bindings) >= _KEPT_SHAPES:
-                self._bindings = {}
-            fed = {value: (name, arrays[name].shape) for name, value, _ in self._inputs}
-            sizes = self._bindings[shapes] = bind_sizes(self.program, {**self._state_shapes, **fed})
-        return arrays, sizes
 
 
 class Executor:
@@ -167,11 +54,18 @@ class Executor:
         """The number of compute threads."""
         return self.backend.threads
 
-    def compile(self, program: Program) -> Function:
+    def has_compiled(self, program: Deferred) -> bool:
+        """Whether any process has, frozen, with the same weights and options."""
+        name = program.name(self.scope, self.engine)
+        return name is not None and isinstance(self.backend, Remembering) and self.backend.knows(name)
+
+    def compile(self, program: Program | Deferred) -> Function:
         """Initialises the variables that the scope lacks, and compiles `program` unless that was done before."""
         with self._compiling:
             if program.key not in self._functions:
-                self._functions[program.key] = Function(program, self)
+                self._functions[program.key] = Function(
+                    program, self.scope, self.engine, self.backend, timed=self.timed, frozen=self.frozen
+                )
                 if len(self._functions) > _KEPT_FUNCTIONS:
                     self._functions.popitem(last=False)
             self._functions.move_to_end(program.key)

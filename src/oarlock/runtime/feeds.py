@@ -3,55 +3,57 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.errors import FeedError
-from oarlock.graph import Array, Program, Value
+from oarlock.graph import Array, Signature, Type
 from oarlock.graph.node import user_line
 from oarlock.graph.ragged import OFFSETS, ROWS
 from oarlock.graph.sizes import Bindings, resolve, resolve_shape, shifted_symbol, symbols_of
 from oarlock.graph.types import FLOATS, MAX_ELEMENTS, converted, kind_of
 
+_Shape: TypeAlias = tuple[int, ...]
 
-def conform(name: str, contents: ArrayLike, value: Value) -> Array:
-    """`contents` with the element type of `value`. Only floats may lose precision on the way."""
+
+def conform(name: str, contents: ArrayLike, type_: Type) -> Array:
+    """`contents` with the element type of `type_`. Only floats may lose precision on the way."""
     try:
         array = np.asarray(contents)
     except ValueError as error:
-        raise FeedError(f"{name} wants {value.type}, got rows of unequal lengths{user_line()}") from error
-    if array.dtype == value.dtype:
+        raise FeedError(f"{name} wants {type_}, got rows of unequal lengths{user_line()}") from error
+    if array.dtype == type_.dtype:
         return array
     if kind_of(array) in "biuf":
         with np.errstate(all="ignore"):
-            result = converted(array, value.dtype)
-        if value.dtype in FLOATS or np.array_equal(result, array):
+            result = converted(array, type_.dtype)
+        if type_.dtype in FLOATS or np.array_equal(result, array):
             return result
-    raise FeedError(f"{name} wants {value.type}, got {array.dtype} values that {value.dtype} cannot hold{user_line()}")
+    raise FeedError(f"{name} wants {type_}, got {array.dtype} values that {type_.dtype} cannot hold{user_line()}")
 
 
-def with_ragged_unpacked(program: Program, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_ragged_unpacked(signature: Signature, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
     """`feeds`, with the rows and the offsets of each ragged input that is given as lists or as an Arrow array."""
     unpacked = dict(feeds)
     for name, given in feeds.items():
         path = name
         try:
-            while isinstance(path, str) and _is_ragged(program, path):
+            while isinstance(path, str) and _is_ragged(signature, path):
                 lengths, given = _lengths_and_rows(given)
                 unpacked[path + OFFSETS], path = np.concatenate([[0], lengths]).cumsum(dtype=np.int64), path + ROWS
-            if path is not name and (value := program.inputs.get(path)) is not None:
-                empty = (0, *(size if isinstance(size, int) else 0 for size in value.shape[1:]))
+            if path is not name and (type_ := signature.inputs.get(path)) is not None:
+                empty = (0, *(size if isinstance(size, int) else 0 for size in type_.shape[1:]))
                 unpacked[path] = _dense_rows(given) if len(given) else np.empty(empty)
         except (AttributeError, TypeError, ValueError) as error:
             raise FeedError(f"{name} wants a list of sequences: {error}{user_line()}") from None
     return unpacked
 
 
-def _is_ragged(program: Program, name: str) -> bool:
-    return any(each == name + OFFSETS or f"{each}.".startswith(f"{name}{ROWS}.") for each in program.inputs)
+def _is_ragged(signature: Signature, name: str) -> bool:
+    return any(each == name + OFFSETS or f"{each}.".startswith(f"{name}{ROWS}.") for each in signature.inputs)
 
 
 def _is_arrow(given: object) -> bool:
@@ -96,28 +98,28 @@ def sequences_of(arrays: Mapping[str, Array], name: str) -> list[Any]:
     return [rows[start:end] for start, end in itertools.pairwise(arrays[name + OFFSETS])]
 
 
-def bind_sizes(program: Program, arrays: Mapping[Value, tuple[str, tuple[int, ...]]]) -> Bindings:
-    """The run-time sizes, from the name and the actual shape of each input and variable."""
+def bind_sizes(signature: Signature, state_shapes: Mapping[str, _Shape], feed_shapes: Sequence[_Shape]) -> Bindings:
+    """The run-time sizes, from the actual shapes of the variables and, in order, of the inputs."""
+    arrays = [(name, signature.variables[name], shape) for name, shape in state_shapes.items()]
+    arrays += zip(signature.inputs, signature.inputs.values(), feed_shapes, strict=True)
     sizes: Bindings = {}
     givers: dict[str, str] = {}
-    for value, (name, shape) in arrays.items():
-        for size, actual in zip(value.shape, shape, strict=False):
+    for name, type_, shape in arrays:
+        if len(shape) != type_.rank:
+            raise FeedError(f"{name} wants {type_}, got the shape {shape}{user_line()}")
+        for size, actual in zip(type_.shape, shape, strict=True):
             if (found := shifted_symbol(size)) and found[0].name not in sizes:
                 sizes[found[0].name], givers[found[0].name] = max(actual - found[1], 0), name
-    for value, (name, shape) in arrays.items():
-        if len(shape) != value.ndim:
-            raise FeedError(f"{name} wants {value.type}, got the shape {shape}{user_line()}")
-    for value, (name, shape) in arrays.items():
-        if shape != resolve_shape(value.shape, sizes):
-            symbols = [symbol.name for size in value.shape for symbol in symbols_of(size)]
+    for name, type_, shape in arrays:
+        if shape != resolve_shape(type_.shape, sizes):
+            symbols = [symbol.name for size in type_.shape for symbol in symbols_of(size)]
             context = "".join(f", with {s} = {sizes[s]} as in {givers[s]}" for s in symbols if givers[s] != name)
-            raise FeedError(f"{name} wants {value.type}{context}, got the shape {shape}{user_line()}")
+            raise FeedError(f"{name} wants {type_}{context}, got the shape {shape}{user_line()}")
 
     stated = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-    for size, node in program.requirements.items():
-        if resolve(size, sizes) < 0:
-            raise FeedError(f"{node.op.title} reaches outside its input when {stated}{node.location}")
-    for size in program.element_counts:
-        if resolve(size, sizes) > MAX_ELEMENTS:
-            raise FeedError(f"the program would make a value of more than 2**48 elements when {stated}")
+    for each in signature.requirements:
+        if resolve(each.size, sizes) < 0:
+            raise FeedError(f"{each.title} reaches outside its input when {stated}{each.location}")
+    if any(resolve(size, sizes) > MAX_ELEMENTS for size in signature.element_counts):
+        raise FeedError(f"the program would make a value of more than 2**48 elements when {stated}")
     return sizes

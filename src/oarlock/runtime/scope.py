@@ -13,10 +13,13 @@ from oarlock.errors import FeedError, OutOfMemoryError
 from oarlock.graph import Array, Variable
 
 
-class Clock:
-    """Advances with every write or move in a family of scopes. It is quicker to read than their own counts."""
+class Changes:
+    """Counts what has happened to the tensors of a family of scopes."""
 
-    ticks = 0
+    writes = 0
+    """Times that one may have been given other contents."""
+    moves = 0
+    """Times that one has been put elsewhere in memory, where compiled functions have to find it again."""
 
 
 class Scope(MutableMapping[str, Array]):
@@ -32,33 +35,22 @@ class Scope(MutableMapping[str, Array]):
         self.seed = seed
         self.parent = parent
         self._arrays: dict[str, Array | Resident] = {}
-        self._moves = self._writes = 0
-        self.clock: Clock = Clock() if parent is None else parent.clock
+        self._fingerprint: str | None = None
+        self.changes: Changes = Changes() if parent is None else parent.changes
         self.update(contents or {})  # type: ignore[arg-type]
 
     @classmethod
-    def sharing(cls, arrays: Mapping[str, Array]) -> Scope:
-        """A scope of `arrays` themselves, not of copies."""
+    def sharing(cls, arrays: Mapping[str, Array], fingerprint: str | None = None) -> Scope:
+        """A scope of `arrays` themselves, not of copies. Equal fingerprints must mean equal arrays."""
         scope = cls()
         scope._arrays.update(arrays)
+        scope._fingerprint = fingerprint
         return scope
 
     @property
-    def writes(self) -> int:
-        """Changes whenever a tensor may have been given other contents."""
-        return self._writes + (self.parent.writes if self.parent is not None else 0)
-
-    def note_write(self) -> None:
-        """A program may also update what this scope finds in its parent."""
-        self._writes += 1
-        self.clock.ticks += 1
-        if self.parent is not None:
-            self.parent.note_write()
-
-    @property
-    def version(self) -> int:
-        """Changes whenever a tensor moves, so that compiled functions know to find it again."""
-        return self._moves + (self.parent.version if self.parent is not None else 0)
+    def fingerprint(self) -> str | None:
+        """The one given to `sharing`, until a tensor is written."""
+        return None if self.changes.writes else self._fingerprint
 
     def view(self, name: str) -> Array:
         """The tensor, read-only, and copied only from a device. It may not be contiguous, and a run may change it."""
@@ -75,7 +67,7 @@ class Scope(MutableMapping[str, Array]):
         """The tensor itself, to change in place. One that is on a device comes back from there, which is slow."""
         if isinstance(held := self.held(name), Resident):
             self.move(name, held := held.fetch())
-        self.note_write()
+        self.changes.writes += 1
         return held
 
     def move(self, name: str, array: Array | Resident) -> None:
@@ -83,8 +75,7 @@ class Scope(MutableMapping[str, Array]):
         owner = self._owner(name) if name in self else self
         if owner._arrays.get(name) is not array:
             owner._arrays[name] = array
-            owner._moves += 1
-            self.clock.ticks += 1
+            self.changes.moves += 1
 
     def provide(self, variable: Variable) -> Array:
         """A `view` of the variable, initialised if this is its first use."""
@@ -114,8 +105,7 @@ class Scope(MutableMapping[str, Array]):
 
     def __setitem__(self, name: str, contents: ArrayLike) -> None:
         array, held = np.asarray(contents), self._arrays.get(name)
-        self._writes += name in self
-        self.clock.ticks += 1
+        self.changes.writes += name in self
         # Only floats may lose precision on the way. What is held in 16 bits may be a table of float32.
         casting: Final = "same_kind" if held is not None and held.dtype.name in ("float32", "float64") else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):
@@ -125,13 +115,12 @@ class Scope(MutableMapping[str, Array]):
                 held[...] = array
         else:
             self._arrays[name] = np.array(array, order="C")
-            self._moves += 1
+            self.changes.moves += 1
 
     def __delitem__(self, name: str) -> None:
         del self._arrays[name]
-        self._writes += 1
-        self._moves += 1
-        self.clock.ticks += 1
+        self.changes.writes += 1
+        self.changes.moves += 1
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays or (self.parent is not None and name in self.parent)

@@ -60,6 +60,7 @@ class Version(NamedTuple):
     path: Path
     """Names this version to `resolve` and `ok.load`."""
     files: dict[str, Path]
+    checksums: dict[str, str]
 
 
 def versions(model: Path) -> list[Path]:
@@ -75,13 +76,13 @@ def resolve(model: Path, needed: Collection[str] = FOR_SCORING, tell: Callable[[
     faults: list[ModelFileError] = []
     for path in versions(model):
         try:
-            files = verified_files(path, needed)
+            version = _verified(path, needed)
         except ModelFileError as error:
             faults.append(error)
             continue
         for fault in faults:
             tell(f"{fault}. Using {path} instead.")
-        return Version(path, files)
+        return version
     raise faults[0]
 
 
@@ -95,7 +96,8 @@ def next_version(model: Path) -> Path:
 
 def _version_numbers(model: Path) -> set[int]:
     try:
-        matches = [_NUMBERED.fullmatch(entry.name) for entry in model.iterdir() if entry.is_dir()]
+        with os.scandir(model) as entries:
+            matches = [_NUMBERED.fullmatch(entry.name) for entry in entries if entry.is_dir()]
     except OSError:
         return set()  # Reading it as one model says what is wrong.
     return {int(match["number"] or match["replaced"]) for match in matches if match}
@@ -213,21 +215,26 @@ def stamp(path: Path) -> Stamp:
 
 def verified_files(path: Path, needed: Collection[str] = _FILES) -> dict[str, Path]:
     """One version's files by name. The `needed` ones are checked against the manifest."""
-    path = locate(path)
-    if not path.exists():
-        raise ModelFileError(f"{path}: there is no such folder")
+    return _verified(path, needed).files
+
+
+def _verified(version: Path, needed: Collection[str]) -> Version:
+    path = locate(version)
     if not (path / MANIFEST).is_file():
+        if not path.exists():
+            raise ModelFileError(f"{path}: there is no such folder")
         raise ModelFileError(f"{path}: not a model that Oarlock saved, which is a folder with {MANIFEST} in it")
     try:
         checksums = _read_manifest(path / MANIFEST)
-        for name, expected in checksums.items():
-            if (path / name).exists() and not (path / name).is_file():  # Reading a pipe or a device may never end.
-                raise ModelFileError(f"{path / name}: is not a regular file")
-            if whole_name(name) in needed and checksum(path / name) != expected:
-                raise ModelFileError(f"{path / name}: the file is truncated or damaged; its checksum does not match")
+        files = {name: path / name for name in checksums}
+        for name, file in files.items():
+            if not file.is_file() and file.exists():  # Reading a pipe or a device may never end.
+                raise ModelFileError(f"{file}: is not a regular file")
+            if whole_name(name) in needed and checksum(file) != checksums[name]:
+                raise ModelFileError(f"{file}: the file is truncated or damaged; its checksum does not match")
     except OSError as error:
         raise ModelFileError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from error
-    return {name: path / name for name in checksums}
+    return Version(version, files, checksums)
 
 
 def write_json(contents: object, path: Path) -> None:

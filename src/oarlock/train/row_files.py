@@ -51,6 +51,7 @@ def room_for(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 def store(scope: Scope, name: str, tensor: Array) -> None:
     if isinstance(tensor, np.memmap):
+        scope.changes.writes += name in scope
         scope.move(name, np.asarray(tensor))
     else:
         scope[name] = tensor
@@ -98,9 +99,11 @@ def shapes_in(files: Mapping[str, Path], file: str) -> dict[str, list[int]]:
 
 def read_whole(files: Mapping[str, Path], file: str, mapped: bool = True) -> dict[str, Array]:
     """The tensors of `file` and of its parts, from a folder's verified files."""
-    tensors, shapes = read_tensors(files[file], mapped), shapes_in(files, file)
+    tensors = read_tensors(files[file], mapped)
+    parts = [path for name, path in files.items() if name != file == folders.whole_name(name)]
+    shapes = shapes_in(files, file) if parts else {}
     filled: dict[str, Array] = {}
-    for path in (path for name, path in files.items() if name != file == folders.whole_name(name)):
+    for path in parts:
         with interpreting(path), safe_open(path, "numpy") as header:
             place = typed(dict[str, int], json.loads(header.metadata()["rows"]))
             ((name, rows),) = read_tensors(path).items()

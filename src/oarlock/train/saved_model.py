@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
@@ -15,7 +15,7 @@ from oarlock.data import SlotSchema
 from oarlock.data.documents import interpreting, read_document, read_json
 from oarlock.errors import DataError, FeedError, ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
-from oarlock.runtime import EngineOptions, Executor, Scope
+from oarlock.runtime import Deferred, EngineOptions, Executor, Scope
 from oarlock.train import folders
 from oarlock.train.about import About
 from oarlock.train.batches import Feed
@@ -38,10 +38,15 @@ _MOST_ROWS, _MOST_ELEMENTS = 1024, 1 << 25
 class SavedModel:
     """A program with its weights and, if it scores raw rows, their `schema`."""
 
-    def __init__(self, program: Program, executor: Executor, schema: Schema | None) -> None:
-        self.program = program
+    def __init__(self, program: Program | Deferred, executor: Executor, schema: Schema | None) -> None:
+        self._source = program
         self.executor = executor
         self.schema = schema
+
+    @cached_property
+    def program(self) -> Program:
+        """Its outputs, and all that they need."""
+        return self._source.build() if isinstance(self._source, Deferred) else self._source
 
     def predict(self, feeds: Feed) -> dict[str, Array]:
         """Every output, by name, for one batch of any size. Many threads may call it at once."""
@@ -54,7 +59,7 @@ class SavedModel:
 
     @cached_property
     def _function(self) -> Callable[[Feed], dict[str, Array]]:
-        return self.executor.compile(self.program).__call__
+        return self.executor.compile(self._source).__call__
 
     @property
     def reads_tables(self) -> bool:
@@ -124,7 +129,8 @@ def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack
     for _ in range(_READINGS):  # If a save replaces the folder meanwhile, the files may be of two models.
         stamp = folders.stamp(newest := folders.versions(Path(path))[0])
         try:
-            model = _read(folders.resolve(Path(path)).files, mapped, options)
+            version = folders.resolve(Path(path))
+            model = _read(version, mapped, options, watched=version.path == newest)
         except ModelFileError:
             if folders.stamp(newest) == stamp:
                 raise
@@ -134,17 +140,28 @@ def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack
     raise ModelFileError(f"{path}: was replaced each time that it was read; load it once the saving has ended")
 
 
-def _read(files: Mapping[str, Path], mapped: bool, options: EngineOptions) -> SavedModel:
-    program = read_program(files[folders.GRAPH])
+def _read(version: folders.Version, mapped: bool, options: EngineOptions, *, watched: bool) -> SavedModel:
+    """Checksums stand for the contents only of a version that is `watched` for a change since they were verified."""
+    files, checksums = version.files, version.checksums
+    with interpreting(files[folders.GRAPH]):
+        graph = read_document(files[folders.GRAPH])
+    source = Deferred(checksums[folders.GRAPH], cache(partial(_parsed, graph, files[folders.GRAPH])))
     weights = read_whole(files, folders.WEIGHTS, mapped)
-    check_tensors(weights, program.variables, files[folders.WEIGHTS])
-    schema = read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None
-    return SavedModel(program, Executor(scope=Scope.sharing(weights), frozen=True, **options), schema)
+    fingerprint = " ".join(each for name, each in checksums.items() if folders.whole_name(name) == folders.WEIGHTS)
+    executor = Executor(scope=Scope.sharing(weights, fingerprint if watched else None), frozen=True, **options)
+    if not executor.has_compiled(source):  # Or else these same files have passed.
+        check_tensors(weights, source.build().variables, files[folders.WEIGHTS])
+    return SavedModel(source, executor, read_schema(files[folders.FEATURES]) if folders.FEATURES in files else None)
 
 
 def read_program(path: Path) -> Program:
     with interpreting(path):
         return from_json(read_document(path))
+
+
+def _parsed(graph: bytes, path: Path) -> Program:
+    with interpreting(path):
+        return from_json(graph)
 
 
 def read_schema(path: Path) -> Schema:

@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as ok
 from oarlock.backends.cpu.emit.blocking import choose_blocking
+from oarlock.backends.cpu.plan.program import plan_program
 from oarlock.graph.ops.reductions import Einsum
 
 SHAPES = [
@@ -93,7 +94,7 @@ def test_a_loop_packs_its_weights_once(dtype):
         steps = ok.input(f"x{place}", ("steps", *sizes), dtype)
         _, (stacks[str(place)],) = ok.scan(lambda _, x, op=op, weight=weight: ([], [op(x, weight)]), [], steps)
     run = ok.Executor().compile(ok.Program(stacks))
-    assert [type(kernel).__name__ for kernel in run._run.plan.kernels].count("Packing") == len(shapes)
+    assert [type(kernel).__name__ for kernel in plan_program(run.program).kernels].count("Packing") == len(shapes)
     for place, found in enumerate(run(weights).values()):
         formula = "t" + shapes[place][0].replace("->", "->t")
         np.testing.assert_array_equal(found, np.einsum(formula, weights[f"x{place}"], weights[f"w{place}"]))

@@ -1,7 +1,5 @@
-"""The cache, the threads, and the floating-point mode."""
+"""The threads and the floating-point mode."""
 
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,66 +7,9 @@ import numpy as np
 import pytest
 
 import oarlock as ok
-from oarlock.backends.cpu import machine_code, threads
+from oarlock.backends.cpu import threads
 
 X = ok.input("x", ("batch", 64))
-
-
-def doubled():
-    return ok.Executor(threads=1).run(X * 2, {"x": np.ones((3, 64))})
-
-
-@pytest.fixture
-def compiles(tmp_path, monkeypatch):
-    """An empty cache, and the list of what has been compiled since."""
-    monkeypatch.setenv("OARLOCK_CACHE", str(tmp_path / "cache"))
-    calls, real = [], machine_code.compile_object
-    monkeypatch.setattr(machine_code, "compile_object", lambda *args, **named: calls.append(1) or real(*args, **named))
-    return calls
-
-
-def test_a_program_is_compiled_once(compiles):
-    assert (doubled() + doubled() == 4).all()
-    assert len(compiles) == 1
-
-
-def test_another_process_finds_a_training_step_in_the_cache(compiles):
-    script = """
-import oarlock as ok
-from oarlock.features import Fields
-fields = Fields(ok.models.slot_layout(50, 3, 2))
-model = ok.models.ClickModel(ok.models.xdeepfm(fields, width=5, cin=(7, 6, 4), deep=(33,)))
-ok.Executor(threads=1).compile(ok.Program({"loss": model.loss}, ok.optim.Adam().updates(model.loss)))
-"""
-    for _ in range(2):
-        subprocess.run([sys.executable, "-c", script], check=True)
-    assert len(list(machine_code.cache_folder().iterdir())) == 1
-
-
-@pytest.mark.parametrize(
-    "damage", [lambda data: b"", lambda data: data[:-99], lambda data: data[:500] + bytes(400) + data[900:]]
-)
-def test_a_damaged_entry_is_compiled_again(compiles, damage):
-    doubled()
-    (entry,) = machine_code.cache_folder().iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
-    assert (doubled() + doubled() == 4).all()
-    assert len(compiles) == 2
-
-
-def test_a_cache_that_cannot_be_written_costs_only_time(compiles):
-    machine_code.cache_folder().write_text("a file where the folder should be")
-    assert (doubled() == 2).all()
-
-
-def test_the_cache_drops_its_own_oldest_entries_only(compiles, monkeypatch):
-    doubled()
-    (entry,) = machine_code.cache_folder().iterdir()
-    (bystander := entry.with_name("notes.txt")).write_text("kept")
-    monkeypatch.setattr(machine_code, "_CACHE_BYTES", entry.stat().st_size * 3 // 2)
-    time.sleep(0.05)
-    ok.Executor(threads=1).run(X * 3, {"x": np.ones((3, 64))})
-    assert bystander.exists() and not entry.exists() and len(list(entry.parent.iterdir())) == 2
 
 
 def test_every_thread_flushes_subnormals_and_the_caller_keeps_them():

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import mmap
 from collections import defaultdict
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -18,11 +19,13 @@ from oarlock.backends.cpu.emit import step, team
 from oarlock.backends.cpu.emit.code import Address
 from oarlock.backends.cpu.emit.task import Task
 from oarlock.backends.cpu.machine_code import compile_object
+from oarlock.backends.cpu.placement import place_state
 from oarlock.backends.cpu.preparation import prepare
 from oarlock.backends.cpu.threads import team_for
+from oarlock.backends.cpu.words import LINE, SEATS, THREADS
 from oarlock.graph.sizes import resolve
 
-SCRATCH_TABLE = team.LINE - 1  # A word of each seat that the product leaves unused.
+SCRATCH_TABLE = LINE - 1  # A word of each seat that the product leaves unused.
 POISON = 0xFF  # NaN as a float, and -1 as an id.
 TASK_CYCLES = 500  # So that small kernels are shared among threads too.
 
@@ -82,18 +85,19 @@ class GuardedBackend(CpuBackend):
             mock.patch.object(Task, "scratch", scratch),
             mock.patch.object(team, "_TASK_CYCLES", TASK_CYCLES),
         ):
-            prepared = prepare(program, state, self.target)
+            prepared = prepare(program, place_state(program, state), self.target)
         image = compile_object(prepared.emitted.ir, self.target, for_jit=True)
-        run = CompiledProgram(program, prepared, image, self.target, self.threads)
+        held = [*(state[name] for name in program.variables), *prepared.constants]
+        run = CompiledProgram(prepared.convention, image, held, self.target, self.threads)
         teams = [team_for(self.target, threads) for threads in (1, self.threads)]
-        run._step = _GuardedStep(run._step, program, prepared, [length for _, length in pieces], teams)
+        run._step = _GuardedStep(run._step, program, prepared, held, [length for _, length in pieces], teams)
         return run
 
 
 class _GuardedStep:
-    def __init__(self, function, program, prepared, scratch_lengths, teams):
+    def __init__(self, function, program, prepared, held, scratch_lengths, teams):
         self.function, self.scratch_lengths, self.teams = function, scratch_lengths, teams
-        self.plan, self.held = prepared.plan, prepared.held
+        self.plan, self.held = replace(prepared.plan, ports=[*prepared.plan.ports, *prepared.emitted.constants]), held
         self.written = {("state", name) for name in program.updates} | {("output", name) for name in program.outputs}
 
     def __call__(self, ports, sizes, arena, _):
@@ -135,9 +139,9 @@ class _GuardedStep:
                 ctypes.memmove(places[-1], start, end - start)
             for port in members:
                 table[len(inner) + port] = places[-1] + ports[port] - start
-        threads = helpers.words[team.THREADS]
+        threads = helpers.words[THREADS]
         scratch = np.array([[fences.room([n])[0] for n in self.scratch_lengths] for _ in range(threads)], np.int64)
-        helpers.words[team.SEATS + SCRATCH_TABLE :: team.LINE] = [row.ctypes.data for row in scratch]
+        helpers.words[SEATS + SCRATCH_TABLE :: LINE] = [row.ctypes.data for row in scratch]
         helpers.wake()
         status = self.function(
             ctypes.c_void_p(table.ctypes.data + 8 * len(inner)), sizes, arena, ctypes.c_void_p(helpers.address)

@@ -225,7 +225,7 @@ def test_names_stay_text(tmp_path):
     driver, feeds = Driver(model, tmp_path / "library"), dict.fromkeys(names, np.ones(1, np.float32))
     good, bad = driver.ask(driver.tensors(feeds), driver.tensors(feeds | {"%s%n": np.ones(1)}))
     assert {name: array.tolist() for name, array in good.outputs.items()} == {name: [2] for name in names}
-    assert bad.message.startswith("%s%n wants float32[%s%n size]")
+    assert bad.message.startswith("%s%n wants float32['%s%n size']")
 
 
 def test_the_replay_reads_the_files_and_refuses_wrong_ones(tmp_path, monkeypatch):

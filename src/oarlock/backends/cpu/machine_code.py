@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import hashlib
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from oarlock.backends.cpu.target import Target
-from oarlock.caching import cache_folder, read_entry, write_entry
+from oarlock.caching import Shelf
 
-_CACHE_BYTES = 256 << 20
+OBJECTS = Shelf("object", 256 << 20)
 _library_numbers = itertools.count()
 _linking = threading.Lock()
 
@@ -59,25 +56,12 @@ def _optimized(ir: str, target: Target, *, for_jit: bool) -> tuple[Any, Any]:
 
 
 def cached_object(ir: str, target: Target) -> bytes:
-    key = hashlib.sha256(f"{llvm.llvm_version_info} {target}\n{ir}".encode()).hexdigest()
-    path = cache_folder() / f"{key}.oarlock-object"
-    if image := read_entry(path, key):
-        with contextlib.suppress(OSError):
-            os.utime(path)
-        return image
-    write_entry(path, key, image := compile_object(ir, target, for_jit=True))
-    with contextlib.suppress(OSError):
-        _drop_oldest(path)
+    """By its IR, so that it also serves for other weights, and after an edit of Oarlock that leaves the IR alone."""
+    key = f"{llvm.llvm_version_info} {target} {hashlib.sha256(ir.encode()).hexdigest()}"
+    if stored := OBJECTS.read(key):
+        return bytes(stored)
+    OBJECTS.write(key, image := compile_object(ir, target, for_jit=True))
     return image
-
-
-def _drop_oldest(path: Path) -> None:
-    room = _CACHE_BYTES
-    entries = [(entry.stat(), entry) for entry in path.parent.glob(f"*{path.suffix}")]
-    for status, entry in sorted(entries, key=lambda each: -each[0].st_mtime):
-        room -= status.st_size
-        if room < 0:
-            entry.unlink()
 
 
 @cache

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock.graph import Array, Parameter, Program
+from oarlock.graph import Array, Parameter, Program, Type
 from oarlock.graph.ops.indexing import Put
 
 ALIGNMENT = 64
@@ -24,6 +24,11 @@ def aligned_copy(array: Array) -> Array:
     copy = aligned_zeros(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def lies_as(held: object, type_: Type) -> bool:
+    """Whether code for a variable of this type, without gaps between its rows, can use `held` where it is."""
+    return isinstance(held, np.ndarray) and held.flags.carray and held.dtype == type_.dtype and type_.admits(held.shape)
 
 
 def place_state(program: Program, state: dict[str, Array]) -> dict[str, int]:

@@ -14,11 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from oarlock.backends.cpu.emit import team
-from oarlock.backends.cpu.emit.code import Module
 from oarlock.backends.cpu.machine_code import Library, cached_object
 from oarlock.backends.cpu.placement import aligned_zeros
 from oarlock.backends.cpu.target import Target
+from oarlock.backends.cpu.words import REST, REST_ARGUMENT, THREADS, YIELD, team_words
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -38,6 +37,7 @@ def _quota() -> int | None:
     return None
 
 
+@cache
 def _ways_to_wait() -> tuple[int, ...]:
     """The addresses of a call that offers the core to another thread and of one that sleeps, and how long to sleep."""
     if sys.platform == "win32":
@@ -54,8 +54,8 @@ class Team:
 
     def __init__(self, target: Target, threads: int) -> None:
         self.lock = threading.Lock()
-        self.words = aligned_zeros(8 * team.team_words(threads)).view("int64")
-        self.words[[team.THREADS, team.YIELD, team.REST, team.REST_ARGUMENT]] = threads, *_ways_to_wait()
+        self.words = aligned_zeros(8 * team_words(threads)).view("int64")
+        self.words[[THREADS, YIELD, REST, REST_ARGUMENT]] = threads, *_ways_to_wait()
         self.address = self.words.ctypes.data
         self.asleep: list[threading.Semaphore] = []
         self._closing = False
@@ -64,8 +64,11 @@ class Team:
             for seat in range(1, threads)
         ]
         if self._helpers:
+            from oarlock.backends.cpu.emit.code import Module
+            from oarlock.backends.cpu.emit.team import export_assist
+
             module = Module(target)
-            team.export_assist(module)
+            export_assist(module)
             self._library = Library(cached_object(str(module), target), target, ["assist"])
             self._assist = self._library.function("assist", None, ctypes.c_void_p, ctypes.c_int64)
             for helper in self._helpers:

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _MOST_TERMS = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Course:
     """How a loop advances. `counter` is a symbol for the step's number, whose bound is the number of steps."""
 
@@ -51,6 +51,10 @@ class Course:
     @property
     def length(self) -> Size:
         return self.symbols[0].bound or 0
+
+    def __repr__(self) -> str:
+        """For a node's key. A size's own text leaves out its bound."""
+        return f"Course({vars(self)}, {self.symbols})"
 
     def __str__(self) -> str:
         ragged = f", {self.active} of {self.total} rows" * (self.active != 0)

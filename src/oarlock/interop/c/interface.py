@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from oarlock.backends.cpu.emit import team
+from oarlock.backends.cpu import words
 from oarlock.backends.cpu.emit.step import Emitted
 from oarlock.backends.cpu.emit.task import ID_OUT_OF_RANGE
 from oarlock.graph import Program, Value
@@ -52,7 +52,7 @@ class Interface:
         faults = (str(emitted.checks[status].failure()) for status in sorted(emitted.checks))
         return "\n\n".join(
             [
-                defines(**counts, **{f"TEAM_{word}": getattr(team, word) for word in _TEAM_WORDS}),
+                defines(**counts, **{f"TEAM_{word}": getattr(words, word) for word in _TEAM_WORDS}),
                 table(
                     "static const unsigned ELEMENT_BYTES", (np.dtype(known_to_numpy(each)).itemsize for each in DTYPES)
                 ),

@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,11 +53,12 @@ class CLibrary:
             raise ExportError(f"this model changes {changed} at each run; use ok.export, which makes that an input")
         platform, weights = find_platform(target), WeightsFile()
         program, scope = freeze(model.program, model.executor.scope)
-        state = {name: np.require(scope.storage(name), requirements="C") for name in program.variables}
+        state = {name: np.require(scope.view(name), requirements="C") for name in program.variables}
         self.program, self._state_shapes = program, {name: array.shape for name, array in state.items()}
-        self._prepared = prepare(program, state, platform.target, assisted=True)
-        self._in_code = {place: self._prepared.held[place] for place in self._prepared.offset_tables}
-        self._starts = [0 if n in self._in_code else weights.add(it) for n, it in enumerate(self._prepared.held)]
+        self._prepared = prepare(program, {}, platform.target, assisted=True)
+        held = [*state.values(), *self._prepared.constants]
+        self._in_code = {place: held[place] for place in self._prepared.offset_tables}
+        self._starts = [0 if n in self._in_code else weights.add(it) for n, it in enumerate(held)]
         encoding = self._encoding(model, weights)
         header, source, fingerprint = self._texts(platform, weights, encoding)
         self._symbols = self._symbol_prefix(fingerprint)
@@ -80,16 +80,15 @@ class CLibrary:
         if not find_platform(target).runs_here:
             yield None
             return
-        program, prepared = self.program, self._prepared
+        signature, prepared = self.program.signature, self._prepared
         image = (path / f"{self._prefix}_kernels.o").read_bytes()
         if sys.platform == "win32":  # LLVM's loader is used with ELF there, so the same code is compiled for it.
             image = compile_object(prepared.emitted.ir, host_target(), for_jit=True, prefix=self._symbols)
         stored = np.fromfile(path / f"{self._prefix}.weights", np.uint8)
         held = [self._in_code.get(place, stored[start:]) for place, start in enumerate(self._starts)]
-        run = CompiledProgram(program, replace(prepared, held=held), image, host_target(), 1, self._symbols)
-        fixed = {program.variables[name]: (name, shape) for name, shape in self._state_shapes.items()}
+        run = CompiledProgram(prepared.convention, image, held, host_target(), 1, self._symbols)
         yield lambda feeds: run(
-            feeds, bind_sizes(program, fixed | {x: (name, feeds[name].shape) for name, x in program.inputs.items()})
+            feeds, bind_sizes(signature, self._state_shapes, [feeds[name].shape for name in signature.inputs])
         )
 
     def _symbol_prefix(self, fingerprint: str) -> str:

@@ -42,7 +42,7 @@ def write_program(program: Program, scope: Scope, path: Path, metadata: Mapping[
     }
     given = {x.key: Held.of(b.cast(inputs[name].tensor, x.dtype), x.shape) for name, x in program.inputs.items()}
     for name, x in program.variables.items():
-        given[x.key] = Held.of(b.tensor(name, x.dtype, conform(name, scope.provide(x), x)), x.shape)
+        given[x.key] = Held.of(b.tensor(name, x.dtype, conform(name, scope.provide(x), x.type)), x.shape)
     for held in given.values():
         tensor = held.tensor
         for axis, size in enumerate(held.shape):

@@ -107,7 +107,7 @@ def _elements(value: Value, items: list[Any]) -> Array:
             raise fault
         items = list(map(int, items))
     try:
-        array = conform("", np.array(items, np.float64 if value.dtype in FLOATS else np.int64), value)
+        array = conform("", np.array(items, np.float64 if value.dtype in FLOATS else np.int64), value.type)
     except (OverflowError, FeedError):
         raise fault from None
     if not np.isfinite(array).all():

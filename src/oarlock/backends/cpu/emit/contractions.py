@@ -12,7 +12,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.blocking import Tile
 from oarlock.backends.cpu.emit.code import Address, Int, Reg, ceil_divide, round_up
 from oarlock.backends.cpu.emit.pairs import RowPairs
@@ -24,6 +23,7 @@ from oarlock.backends.cpu.emit.task import OFFSETS, Coordinates, Span, Task, axe
 from oarlock.backends.cpu.emit.tiles import braid_panel, multiply_tile
 from oarlock.backends.cpu.plan.expressions import Index, estimate, subexpressions
 from oarlock.backends.cpu.plan.kernels import Contraction
+from oarlock.backends.cpu.words import PACKED, SERIAL, THREADS
 from oarlock.graph.node import digest
 
 _BAND_AXIS, _TILE_AXIS = -1, -3
@@ -86,7 +86,7 @@ class _Contraction:
             ):
                 depth = code.least(end - start, step)
                 # A thread's next task is likely to go on down the same block.
-                tag, held = (task.team.at(team.SERIAL).load() << 32) + block_number, task.seat.at(team.PACKED)
+                tag, held = (task.team.at(SERIAL).load() << 32) + block_number, task.seat.at(PACKED)
                 self._locate_block(unit, start)
                 with code.when(held.load().differs(tag) | ~in_one):
                     held.store(tag)
@@ -114,7 +114,7 @@ class _Contraction:
         """
         if self.kernel.parts:
             return 1
-        bands, threads = self.code.variable(1), self.task.team.at(team.THREADS).load()
+        bands, threads = self.code.variable(1), self.task.team.at(THREADS).load()
 
         def is_too_tall() -> Reg:
             twice = 2 * bands.get()

@@ -42,6 +42,7 @@ from oarlock.backends.cpu.plan.kernels import (
 )
 from oarlock.backends.cpu.plan.program import Plan
 from oarlock.backends.cpu.target import Target
+from oarlock.backends.cpu.words import ACTIVE, SCRATCH, STATUS, THREADS
 from oarlock.graph import Array
 from oarlock.graph.sizes import Size, Symbol
 
@@ -93,20 +94,18 @@ class _Step:
 
         code = Code(self.module.target, ["pointer"] * 4, "int64")
         _, sizes, arena, words = code.parameters
-        threads = words.at(team.THREADS).load()
+        threads = words.at(THREADS).load()
         scratch, *slots, _ = self._lay_out(code, sizes, threads)
         for place, start in enumerate(slots):
             arena.at(place).store(arena.to("int64") + start)
         with code.count(0, threads) as thread:
-            team.seat_of(words, thread).at(team.SCRATCH).store(
-                arena.to("int64") + scratch + thread * self.scratch_bytes
-            )
-        words.at(team.STATUS).store(0)
-        words.at(team.ACTIVE).release(1)
+            team.seat_of(words, thread).at(SCRATCH).store(arena.to("int64") + scratch + thread * self.scratch_bytes)
+        words.at(STATUS).store(0)
+        words.at(ACTIVE).release(1)
         with team.subnormals_flushed(code):
             code.call(body, *code.parameters)
-        words.at(team.ACTIVE).release(0)
-        code.leave(words.at(team.STATUS).load())
+        words.at(ACTIVE).release(0)
+        code.leave(words.at(STATUS).load())
         self.module.export(code, "step")
         checks = {status: op for op, status in self.statuses.items()}
         return Emitted(str(self.module), list(self.size_places), checks, self.timers, self.constants)
@@ -134,7 +133,7 @@ class _Step:
         _, sizes, _, words = code.parameters
 
         def stop_on_failure() -> None:
-            with code.when(words.at(team.STATUS).load().differs(0), rarely=True):
+            with code.when(words.at(STATUS).load().differs(0), rarely=True):
                 code.leave()
 
         if len(kernels) > _LAUNCHES_PER_FUNCTION:

@@ -13,6 +13,7 @@ from oarlock.backends.cpu.emit import team
 from oarlock.backends.cpu.emit.code import Address, Code, Int, Module, Reg
 from oarlock.backends.cpu.placement import aligned_copy
 from oarlock.backends.cpu.plan.expressions import Buffer, Loop
+from oarlock.backends.cpu.words import SCRATCH
 from oarlock.graph import Array
 from oarlock.graph.ops.elementwise import Require, RequireFinite
 from oarlock.graph.ops.loops import Scan
@@ -104,7 +105,7 @@ class Task:
 
     def scratch(self, length: int, dtype: str) -> Address:
         """Room that belongs to the thread, and that the thread's next task of this kernel finds unchanged."""
-        start = self.seat.at(team.SCRATCH).load().to("pointer").at(self.scratch_bytes, "uint8")
+        start = self.seat.at(SCRATCH).load().to("pointer").at(self.scratch_bytes, "uint8")
         self.scratch_bytes += -(-length * np.dtype(dtype).itemsize // 64) * 64
         return Address(start.pointer, dtype)
 

@@ -4,8 +4,7 @@ The caller's thread runs the step. It cuts each large kernel into tasks and deal
 Helpers take tasks from their own seat and then from the others, and so does the caller, so a step never waits for
 a helper that is late, asleep or absent. No result depends on who does a task.
 
-All of this goes through one block of int64 words that the caller owns. Words that different threads write lie
-128 bytes apart.
+All of this goes through the block in `cpu.words`, which the caller owns.
 """
 
 from __future__ import annotations
@@ -15,15 +14,25 @@ from contextlib import contextmanager
 
 from oarlock.backends.cpu.emit.code import Code, Int, Module, Reg, Var
 from oarlock.backends.cpu.target import Target
-
-LINE = 16
-THREADS, YIELD, REST, REST_ARGUMENT, STATUS, FAILED_ID, FAILED_LIMIT = range(7)
-KERNEL, FRAME, TASKS, SERIAL = range(LINE, LINE + 4)
-DONE = 2 * LINE
-ACTIVE = 3 * LINE
-SEATS = 4 * LINE
-REMAINING, END = range(2)
-SCRATCH, PACKED = range(LINE // 2, LINE // 2 + 2)
+from oarlock.backends.cpu.words import (
+    ACTIVE,
+    DONE,
+    END,
+    FAILED_ID,
+    FAILED_LIMIT,
+    FRAME,
+    KERNEL,
+    LINE,
+    REMAINING,
+    REST,
+    REST_ARGUMENT,
+    SEATS,
+    SERIAL,
+    STATUS,
+    TASKS,
+    THREADS,
+    YIELD,
+)
 
 KERNEL_PARAMETERS = ("pointer", "int64", "int64", "pointer", "pointer")
 """The frame of arguments, the task, the number of tasks, the thread's seat, and the team."""
@@ -34,10 +43,6 @@ _SPINS_PER_YIELD = 256
 _RESTS = 200
 _FLUSH_X86 = 0x8040  # FTZ and DAZ in MXCSR.
 _FLUSH_ARM = 1 << 24  # FZ in FPCR and FPSCR.
-
-
-def team_words(threads: int) -> int:
-    return SEATS + threads * LINE
 
 
 def seat_of(team: Reg, thread: Int) -> Reg:

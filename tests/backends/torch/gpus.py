@@ -2,9 +2,12 @@
 
 Its graphs are as strict as CUDA's: a replay repeats the recorded ops on the recorded tensors and numbers, and no
 Python. Recording refuses whatever would wait on the host, have a shape that depends on data, or copy from the host.
+A replay also runs the latest op first, as far as the streams and events allow, which shows up a missing wait.
 """
 
 import contextlib
+import functools
+import graphlib
 from unittest import mock
 
 import torch
@@ -16,10 +19,51 @@ from oarlock.backends.torch import devices, fusing, running
 _WAITING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
+class Event:
+    def __init__(self, after):
+        self.after = after
+
+    def synchronize(self):
+        pass
+
+
+class Stream:
+    """`after` holds the numbers of the recorded ops that its next one follows."""
+
+    cuda_stream = 0
+
+    def __init__(self, device=None):
+        self.after = frozenset()
+
+    def record_event(self):
+        return Event(self.after)
+
+    def wait_event(self, event):
+        self.after |= event.after
+
+    wait_stream = wait_event
+
+
 class Graph(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls, self.replays = [], 0
+        self.calls, self.follows, self.replays = [], {}, 0
+
+    def waves(self):
+        """The ops in groups, each of which may run at once."""
+        (sorter := graphlib.TopologicalSorter(self.follows)).prepare()
+        while ready := sorter.get_ready():
+            yield ready
+            sorter.done(*ready)
+
+    @functools.cached_property
+    def order(self):
+        (sorter := graphlib.TopologicalSorter(self.follows)).prepare()
+        ready, order = [], []
+        while ready := sorted([*ready, *sorter.get_ready()]):
+            sorter.done(number := ready.pop())
+            order.append(self.calls[number])
+        return order
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op is torch.ops.aten.index.Tensor:  # Its shape depends on data only with a mask.
@@ -28,6 +72,8 @@ class Graph(TorchDispatchMode):
             assert not _WAITING.intersection(op.tags) and "lift_fresh" not in str(op), f"{op} cannot be captured"
         result = op(*args, **kwargs or {})
         if not op.is_view:
+            stream = torch.cuda.current_stream()
+            self.follows[len(self.calls)], stream.after = stream.after, frozenset([len(self.calls)])
             self.calls.append((op, args, kwargs or {}, result))
         return result
 
@@ -40,7 +86,7 @@ class Graph(TorchDispatchMode):
 
     def replay(self):
         self.replays += 1
-        for op, args, kwargs, result in self.calls:
+        for op, args, kwargs, result in self.order:
             for old, new in zip(tree_leaves(result), tree_leaves(op(*args, **kwargs)), strict=True):
                 if old is not None and old is not new and old.data_ptr() != new.data_ptr():
                     old.copy_(new)
@@ -62,15 +108,31 @@ class MockGpu(devices.Cuda):
             self.graphs.append(Graph())
             return self.graphs[-1]
 
-        self.stream = replace(torch.cuda, "Stream").return_value
-        self.stream.record_event.return_value = mock.create_autospec(torch.cuda.Event, instance=True)
-        replace(torch.cuda, "current_stream", return_value=self.stream)
-        replace(torch.cuda, "graph", side_effect=lambda graph, *_, **__: graph)
+        @contextlib.contextmanager
+        def on_stream(stream):
+            streams.append(stream)
+            try:
+                yield
+            finally:
+                streams.pop()
+
+        @contextlib.contextmanager
+        def capturing(graph, pool, stream, **_):
+            for each in [stream, *self._lanes]:
+                each.after = frozenset()
+            with on_stream(stream), graph:
+                yield
+            assert stream.after >= graph.follows.keys() - set().union(*graph.follows.values()), "a stream is unjoined"
+
+        streams = [Stream()]
+        monkeypatch.setattr(torch.cuda, "Stream", Stream)
+        monkeypatch.setattr(torch.cuda, "stream", on_stream)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: streams[-1])
+        replace(torch.cuda, "graph", side_effect=capturing)
         replace(torch.cuda, "mem_get_info", side_effect=lambda _: (self.free, 1 << 40))
         for name in ("memory_reserved", "memory_allocated", "synchronize"):
             replace(torch.cuda, name, return_value=0)
-        for name in ("stream", "device"):
-            replace(torch.cuda, name, side_effect=lambda _: contextlib.nullcontext())
+        replace(torch.cuda, "device", side_effect=lambda _: contextlib.nullcontext())
         self.pushes, self.pops = (replace(torch.cuda.nvtx, name) for name in ("range_push", "range_pop"))
         monkeypatch.setattr(torch.cuda, "CUDAGraph", new_graph)
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)

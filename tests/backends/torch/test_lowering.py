@@ -54,6 +54,15 @@ def test_padding_never_shows(name, torch_backend):
 
 
 @pytest.mark.torch_backend
+@pytest.mark.parametrize("ids", [[2, 0, 2, 2], [1, 1, 1, 1], [3, 2, 1, 0]])
+def test_a_sum_by_constant_ids_keeps_each_row_to_its_own_segment(torch_backend, ids):
+    x = np.array([[np.inf, 2, 4, 8], [1, 2, np.nan, 8]], "float32")
+    expected = np.stack([x[:, np.equal(ids, segment)].sum(1) for segment in range(4)], 1)
+    found = ok.Executor(torch_backend).run(ops.segment_sum(X, np.array(ids), 4, axis=1), {"x": x})
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.torch_backend
 def test_an_id_in_the_padding_of_a_table_is_outside_it(torch_backend):
     with pytest.raises(IdError, match="the id 3 is outside a table of 2 rows"):
         ok.Executor(torch_backend).run(KEPT[[3]], {"x": np.ones((5, 4)), "count": 2})

@@ -1,12 +1,16 @@
 """Capturing, fusing, running ahead and placing state. Marked tests also run on a real GPU when one is named."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from torch.utils._python_dispatch import _pop_mode_temporarily
 
 import oarlock as ok
 from oarlock.backends import Resident
-from oarlock.backends.torch import fusing, running
+from oarlock.backends.torch import devices, fusing, running
 from oarlock.errors import DeviceError, IdError, NonFiniteError
 from oarlock.train import StepEnded
 from tests.backends.torch import models
@@ -38,6 +42,45 @@ def test_a_step_trains_as_the_reference_through_every_stage(device, model, monke
 def test_each_step_is_one_replay_and_a_rare_size_none(gpu):
     trainer(clicks).fit([*BATCHES, batch(7, rows=2)])
     assert [graph.replays for graph in gpu.graphs] == [6]
+
+
+@pytest.mark.parametrize(("room", "is_parallel"), [(1 << 30, True), (1000, False)])
+def test_a_small_step_runs_side_by_side_and_a_large_one_in_turn(gpu, monkeypatch, room, is_parallel):
+    monkeypatch.setattr(devices, "_MOST_LANE_BYTES", room)
+    (trained := trainer(clicks)).fit(BATCHES)
+    assert_as_reference(trained, clicks, BATCHES)
+    (graph,) = gpu.graphs
+    assert (len(list(graph.waves())) < len(graph.calls) * 0.6) == is_parallel
+
+
+def test_a_fused_kernel_waits_for_those_whose_buffers_it_uses(gpu, monkeypatch):
+    monkeypatch.setattr(CachingAutotuner, "run", lambda kernel, *tensors, stream: kernel.work(*tensors))
+
+    def launch(work, changed=(), **tensors):
+        meta = {"triton_meta": {"signature": tensors}, "inductor_meta": {"mutated_arg_names": changed}}
+        CachingAutotuner.run(SimpleNamespace(work=work, **meta), *tensors.values(), stream=0)
+
+    def unseen(work):
+        """Only the graph sees it, as with a kernel of Triton's."""
+
+        def run(*tensors):
+            with _pop_mode_temporarily():
+                work(*tensors)
+
+        return run
+
+    a, b, c = (torch.zeros(1) for _ in range(3))
+
+    def step():
+        launch(unseen(lambda x: x.fill_(1)), out_ptr0=a)
+        launch(unseen(lambda x, y: torch.add(x, 1, out=y)), in_ptr0=a, out_ptr0=b)
+        launch(unseen(lambda x: x.mul_(10)), ["in_ptr0"], in_ptr0=a)
+        launch(unseen(lambda x: x.fill_(100)), out_ptr0=c)
+        launch(unseen(lambda x, y: x.add_(y)), in_out_ptr0=c, in_ptr0=b)
+        return a + c
+
+    assert gpu.capture(step, is_fused=True)().item() == 112
+    assert [len(wave) for wave in gpu.graphs[0].waves()] == [2, 1, 2, 1]
 
 
 def test_the_graphs_are_bounded(gpu):

@@ -11,10 +11,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 from torch import Tensor
 
+from oarlock.backends.torch.lanes import Lanes
 from oarlock.errors import DeviceError
 from oarlock.graph import Array
 
 _OVERLAPPED_BYTES = 1 << 20  # A smaller copy is left on the step's own stream, which takes fewer calls.
+_LANES = 8
+_MOST_LANE_BYTES = 1 << 29
 
 
 class Device:
@@ -47,7 +50,7 @@ class Device:
         arrive: Callable[[], Array] = octets.clone().numpy
         return arrive
 
-    def capture(self, function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def capture(self, function: Callable[[], Tensor], *, is_fused: bool) -> Callable[[], Tensor]:
         """Does not run `function`, which must have run before. The result's tensor is good until the next replay."""
         return function
 
@@ -58,6 +61,7 @@ class Cuda(Device):
     def __init__(self, index: int) -> None:
         self.place = torch.device("cuda", index)
         self._copying, self._capturing = torch.cuda.Stream(self.place), torch.cuda.Stream(self.place)
+        self._lanes = [torch.cuda.Stream(self.place) for _ in range(_LANES)]
         self._graphs: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
 
     def selected(self) -> AbstractContextManager[object]:
@@ -103,12 +107,15 @@ class Cuda(Device):
 
         return arrive
 
-    def capture(self, function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def capture(self, function: Callable[[], Tensor], *, is_fused: bool) -> Callable[[], Tensor]:
         """The graphs share one pool of memory: they run one at a time, and each result is copied out at once."""
         graph, sibling = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
         pool = None if sibling is None else sibling.pool()
+        room = min(_MOST_LANE_BYTES, self.free_bytes() // 16)
         with _undisturbed(), torch.cuda.graph(graph, pool, self._capturing, capture_error_mode="thread_local"):
-            result = function()
+            lanes = Lanes(self._lanes, room)
+            with lanes.dealing_fused() if is_fused else lanes.dealing():
+                result = function()
         self._graphs.add(graph)
 
         def replay() -> Tensor:

@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from oarlock.backends.torch.frame import BAD_ID, Frame, along, picked
+from oarlock.backends.torch.rewrites import fitting_constant
+from oarlock.backends.torch.tensors import stored
 from oarlock.backends.torch.views import reshaped
 from oarlock.graph import Value
 from oarlock.graph.node import Node
 from oarlock.graph.ops.indexing import SegmentSum, Take, Unique
 from oarlock.graph.ops.segments import Head, Owners, SegmentMax
 from oarlock.graph.ops.sorting import Argsort
-from oarlock.graph.ops.sources import Constant
 from oarlock.graph.sizes import Size
+
+_MOST_RECOMPUTED = 2  # A computed table whose entries are each taken more often than this is stored first.
 
 
 def usable_ids(frame: Frame, value: Value, ids: Tensor, height: Size) -> Tensor:
@@ -31,16 +34,19 @@ def usable_ids(frame: Frame, value: Value, ids: Tensor, height: Size) -> Tensor:
 
 
 def _are_known_to_fit(ids: Value, height: Size) -> bool:
-    op = ids.node.op
-    if isinstance(op, Constant) and isinstance(height, int):
-        return bool(op.array.min() >= 0 and op.array.max() < height)
-    return isinstance(op, Unique) and ids.index == 1 and height == ids.node.outputs[0].shape[0]
+    if isinstance(ids.node.op, Unique):
+        return ids.index == 1 and height == ids.node.outputs[0].shape[0]
+    return fitting_constant(ids, height) is not None
 
 
 def take(frame: Frame, op: Take, node: Node, table: Tensor, ids: Tensor) -> Tensor:
     places = usable_ids(frame, node.inputs[1], ids, node.inputs[0].shape[op.axis])
     shape = frame.shape(node.outputs[0].shape)
-    return table.index_select(op.axis, places).reshape(shape) if table.numel() else table.new_zeros(shape)
+    if not table.numel():
+        return table.new_zeros(shape)
+    if node.inputs[0].node.inputs and len(places) > _MOST_RECOMPUTED * table.shape[op.axis]:
+        table = stored(table)
+    return table.index_select(op.axis, places).reshape(shape)
 
 
 def segment_sum(frame: Frame, op: SegmentSum, node: Node, rows: Tensor, ids: Tensor) -> Tensor:

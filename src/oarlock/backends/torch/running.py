@@ -112,7 +112,7 @@ class DeviceRun(Overlapping):
                 self._fuse(sized)
         if sized.replay is None and (key in self._kept or self._is_due(key)):
             with self._preparing():
-                self._capture(sized, partial(self._eager, sized))
+                self._capture(sized, partial(self._eager, sized), is_fused=False)
             self._kept[key] = sized
         return sized
 
@@ -133,13 +133,13 @@ class DeviceRun(Overlapping):
         sized.replay = None  # Frees its memory first.
         try:
             function: Callable[[], Sequence[Tensor]] = fused(self._step, sized.sizes, sized.feeds.tensors(sized.inbox))
-            self._capture(sized, lambda: packed(function()))
+            self._capture(sized, lambda: packed(function()), is_fused=True)
         except torch._dynamo.exc.TorchDynamoException as error:  # Such as Triton or a C compiler that is missing.
             self._last_stage = "captured"
             cause = str(error).strip().partition("\n")[0]
             warnings.warn(f"torch.compile is not usable here, so steps run unfused and slower: {cause}", stacklevel=1)
 
-    def _capture(self, sized: _Sized, function: Callable[[], Tensor]) -> None:
+    def _capture(self, sized: _Sized, function: Callable[[], Tensor], *, is_fused: bool) -> None:
         """Libraries load and tune their kernels in a rehearsal, which the latch keeps from changing any state."""
         latch, tunes = self._step.latch, torch.backends.cudnn.benchmark
         status = latch.clone()
@@ -147,7 +147,7 @@ class DeviceRun(Overlapping):
         torch.backends.cudnn.benchmark = tunes or bool(self._step.work.updates)
         try:
             function()
-            sized.replay = self._device.capture(function)
+            sized.replay = self._device.capture(function, is_fused=is_fused)
         finally:
             torch.backends.cudnn.benchmark = tunes
             latch.copy_(status)

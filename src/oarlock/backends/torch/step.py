@@ -10,11 +10,12 @@ from torch import Tensor
 
 from oarlock.backends.torch.frame import BAD_ID, Frame
 from oarlock.backends.torch.indexing import agreeing_rows
+from oarlock.backends.torch.rewrites import gathered_sum
 from oarlock.backends.torch.schedule import Schedule
 from oarlock.backends.torch.tensors import as_tensor
 from oarlock.errors import OarlockError
 from oarlock.graph import Program, Value
-from oarlock.graph.node import Op, walk
+from oarlock.graph.node import Op, rewrite, walk
 from oarlock.graph.ops.indexing import Put, id_failure
 from oarlock.graph.ops.sources import Constant
 from oarlock.graph.program import nested
@@ -37,7 +38,7 @@ class Work:
     @staticmethod
     def of(program: Program) -> Work:
         finders = [node.outputs[0] for node in program.nodes if node.op.defines(node.input_types)]
-        results = iter(simplify([*program.results, *finders]))
+        results = iter(rewrite(simplify([*program.results, *finders]), gathered_sum))
         outputs, updates = ({name: next(results) for name in named} for named in (program.outputs, program.updates))
         return Work(dict(program.inputs), dict(program.variables), outputs, updates, list(results))
 

@@ -26,9 +26,13 @@ def from_bytes(octets: Tensor, dtype: str, shape: tuple[int, ...]) -> Tensor:
     return octets.view(torch_dtype(dtype)).view(shape)
 
 
+def stored(x: Tensor) -> Tensor:
+    """`x` in row-major order, even on axes of length 1. Inductor cannot fuse what computes it into what reads it."""
+    return x.contiguous().as_strided((x.numel(),), (1,)).view(x.shape)
+
+
 def to_bytes(x: Tensor) -> Tensor:
-    # An axis of length 1 may have any stride, which a view as another type refuses.
-    return x.contiguous().as_strided((x.numel(),), (1,)).view(torch.uint8)
+    return stored(x).view(-1).view(torch.uint8)
 
 
 class DeviceArray(Resident):

@@ -1,5 +1,27 @@
-"""`python -m oarlock`."""
+"""The `oarlock` command as a whole process. It spares itself work that a library must leave to Python's defaults."""
+
+import gc
+import sys
 
 from oarlock.cli import main
 
-main()
+
+class _WithoutPandas:
+    """No command is given a frame, but wherever pandas is installed PyArrow imports it, to look for one."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the oarlock command does without pandas", name=name)
+
+
+def run() -> None:
+    gc.set_threshold(50_000, 50)  # Or a tenth of a short command goes on searching what it imports for garbage.
+    sys.meta_path.insert(0, _WithoutPandas())
+    try:
+        main()
+    finally:
+        gc.freeze()  # Python would end with another search.
+
+
+if __name__ == "__main__":
+    run()

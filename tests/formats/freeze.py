@@ -118,5 +118,5 @@ def freeze(root, scratch):
 
 if __name__ == "__main__":
     # The checkpoints are always to count as another version's, which may build its layers from other ops.
-    with tempfile.TemporaryDirectory() as folder, patch("oarlock.train.checkpoints.version", return_value="frozen"):
+    with tempfile.TemporaryDirectory() as folder, patch("oarlock.train.checkpoints.VERSION", "frozen"):
         freeze(Path(sys.argv[1]), Path(folder))

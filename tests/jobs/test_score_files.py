@@ -1,6 +1,8 @@
+import csv
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from oarlock.errors import DataError
@@ -15,7 +17,7 @@ BATCHES = [
 @pytest.mark.parametrize(("name", "separator"), [("s.csv", ","), ("s.TSV", "\t")])
 def test_tables(tmp_path, name, separator):
     write_scores(tmp_path / name, BATCHES)
-    expected = "id,score_0,score_1\n9007199254740993,0.1,1e-08\n2,0.25,-inf\n"
+    expected = "id,score_0,score_1\n9007199254740993,0.1,1e-8\n2,0.25,-inf\n"
     assert (tmp_path / name).read_bytes() == expected.replace(",", separator).encode()
 
 
@@ -48,3 +50,12 @@ def test_bfloat16_is_written_as_float32(tmp_path, ending):
     for dtype in ("bfloat16", "float32"):
         write_scores(tmp_path / f"{dtype}.{ending}", [{"score": np.array([1.5, -3]).astype(dtype)}])
     assert (tmp_path / f"bfloat16.{ending}").read_bytes() == (tmp_path / f"float32.{ending}").read_bytes()
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_pythons_reader_gets_back_any_text(tmp_path, width):
+    texts = ["a,b", 'say "hi"', "two\nlines", "a\rb", "", None, "点击", " x "]
+    batches = [{f"a,{place}": pa.array(part, pa.string()) for place in range(width)} for part in (texts, [], ["z"])]
+    write_scores(tmp_path / "s.csv", batches)
+    with (tmp_path / "s.csv").open(encoding="utf-8", newline="") as file:
+        assert list(csv.reader(file)) == [list(batches[0]), *([text or ""] * width for text in [*texts, "z"])]

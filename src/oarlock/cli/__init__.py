@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -17,7 +15,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does, for paths that the console cannot spell.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
-    atexit.register(gc.freeze)  # Or Python would end by searching every library's objects for garbage.
     try:
         refuse_several_paths(arguments)
         app(spread_overrides(arguments), prog_name="oarlock")

@@ -30,6 +30,7 @@ from oarlock.cli.serve import serve
 from oarlock.cli.table_options import LearningOptions, ReadingOptions, with_option_groups
 from oarlock.cli.tables import check, init
 from oarlock.cli.versions import inspect, shrink, update
+from oarlock.version import VERSION
 
 app = typer.Typer(
     help="Trains and runs models, compiled to machine code for your CPU. To see it work: oarlock demo",
@@ -44,9 +45,7 @@ _DATA_HELP = "A file, a folder or a glob."
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"oarlock {version('oarlock')}")
+        print(f"oarlock {VERSION}")
         raise typer.Exit
 
 
@@ -104,8 +103,6 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train on a table (--data, --label, --out) or by a job file (-m). Ctrl-C saves a checkpoint and stops."""
-    from oarlock.jobs.paddlerec import PaddleRecJob
-    from oarlock.jobs.running import train_job
     from oarlock.jobs.settings import is_table_job
 
     cluster.enter(context)
@@ -134,6 +131,9 @@ def train(
             "a PaddleRec job names its own data, folders and training; change them with -o KEY=VALUE, "
             "as in: -o runner.train_data_dir=PATH runner.model_save_path=DIR runner.epochs=2"
         )
+    from oarlock.jobs.paddlerec import PaddleRecJob
+    from oarlock.jobs.running import train_job
+
     paddlerec_job = PaddleRecJob(job, overrides or (), model)
     report, tested = train_job(paddlerec_job, engine, seed, interval, resume, tensorboard, checkpoints)
     results.print_training(report, tested, as_json)
@@ -162,13 +162,14 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure MODEL on DATA, or a PaddleRec job's saved epochs on its test data."""
-    from oarlock.jobs.paddlerec import PaddleRecJob
-    from oarlock.jobs.running import evaluate_job
     from oarlock.jobs.scoring import evaluate_saved, load_for_scoring, refuse_table_options
     from oarlock.jobs.settings import is_table_job
 
     cluster.enter(context)
     if job and not saved and not is_table_job(job):
+        from oarlock.jobs.paddlerec import PaddleRecJob
+        from oarlock.jobs.running import evaluate_job
+
         outcomes = evaluate_job(PaddleRecJob(job, overrides or (), model), engine)
     elif saved and data and not (job or overrides or model):
         if (loaded := load_for_scoring(saved, engine)).reads_tables:

@@ -1,10 +1,10 @@
 """Readers that turn arrays and files into batches."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from oarlock.data.batch import Batch, Position, Resumable
 from oarlock.data.slot_schema import SlotSchema
+from oarlock.lazy import lazy_names
 
 if TYPE_CHECKING:
     from oarlock.data import datasets, images
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from oarlock.data.tables import open_table
     from oarlock.data.text import read_letor, text_lines
 else:
-    # A reader is imported on first use: together, they and their libraries would slow every `import oarlock`.
     _HOMES = {
         "ArrayBatches": "arrays",
         "ImageFolder": "images",
@@ -36,15 +35,7 @@ else:
         "text_lines": "text",
         "write_shards": "shards",
     }
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = import_module(f"{__name__}.{_HOMES[name]}")
-        return home if name == _HOMES[name] else getattr(home, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__, __dir__ = lazy_names(__name__, _HOMES)
 
 
 __all__ = [

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -28,6 +27,7 @@ from oarlock.features.growth import Growth
 from oarlock.features.reading import threads_within
 from oarlock.features.shuffling import WINDOW_PIECES, Pieces, PieceWriter
 from oarlock.features.sightings import Sightings
+from oarlock.version import VERSION
 
 _SUMMARY, _VOCABULARIES, _SIGHTINGS = "summary.json", "vocabularies.arrow", "sightings.safetensors"
 _PARTS = ("training", "validation")
@@ -68,7 +68,7 @@ class Preparation:
     @contextmanager
     def done(self, cache_bytes: float) -> Iterator[Prepared]:
         recipe = [
-            [version("oarlock"), FORMAT_VERSION],
+            [VERSION, FORMAT_VERSION],
             self.table.fingerprint,
             self.validation.fingerprint if isinstance(self.validation, Table) else self.validation,
             self.spec.to_json(),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -49,33 +48,44 @@ def _storable(column: Any) -> Any:
 
 
 def _write_table(delimiter: str, path: Path, batches: Iterable[Columns]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    with path.open("wb") as file:
         for number, batch in enumerate(batches):
             columns = dict(_flat_columns(batch))
             if not number:
-                writer.writerow(map(_heading, columns))
-            writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+                file.write(_lines([[name] for name in columns], delimiter))
+            file.write(_lines(columns.values(), delimiter))
 
 
-def _heading(name: str) -> str | None:
-    """A plain name skips Arrow, whose import takes as long as scoring 100,000 rows."""
-    return name if name.isidentifier() else _cells(np.array([name]))[0]
-
-
-def _cells(column: Any) -> list[str | None]:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if isinstance(column, np.ndarray) and column.dtype.kind != "U":
-        return list(column.astype(str).tolist())
+def _lines(columns: Iterable[Any], delimiter: str) -> Any:
+    """Arrow's own writer would put quotes around all text, or around none."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    column = pa.array(column)
+    cells = [_cells(pa.array(column), delimiter) for column in columns]
+    if len(cells) == 1 and (cells[0].null_count or pc.min(pc.binary_length(cells[0])).as_py() == 0):
+        cells = [pc.replace_substring_regex(cells[0].fill_null(""), "^$", '""')]  # Or the line would be blank.
+    rows = pc.binary_join_element_wise(*cells, delimiter, null_handling="replace")
+    lines = pc.binary_join_element_wise(rows, "", "\n")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines), min_count=0).as_py()]
+
+
+def _cells(column: Any, delimiter: str) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     if pa.types.is_nested(column.type):
-        return [None if items is None else json.dumps(items, default=str) for items in column.to_pylist()]
+        lists = column.to_pylist()
+        column = pa.array([None if items is None else json.dumps(items, default=str) for items in lists], pa.string())
     text = column.cast(pa.string())
-    risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    return list(pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text).to_pylist())
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return text
+    if pc.any(pc.match_substring_regex(text, f'{_FORMULA}|[{delimiter}"\r\n]')).as_py():
+        risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+        text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        text = pc.if_else(pc.match_substring_regex(text, f'[{delimiter}"\r\n]'), quoted, text)
+    return text
 
 
 def _flat_columns(batch: Columns) -> Iterator[tuple[str, Any]]:

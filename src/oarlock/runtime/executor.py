@@ -15,7 +15,7 @@ from oarlock.graph.node import rewrite
 from oarlock.graph.ops.sources import Input
 from oarlock.runtime.engine import Engine, EngineOptions
 from oarlock.runtime.feeds import sequences_of
-from oarlock.runtime.function import Deferred, Function
+from oarlock.runtime.function import Deferred, Function, frozen_name
 from oarlock.runtime.scope import Scope
 
 _KEPT_FUNCTIONS = 128
@@ -56,7 +56,7 @@ class Executor:
 
     def has_compiled(self, program: Deferred) -> bool:
         """Whether any process has, frozen, with the same weights and options."""
-        name = program.name(self.scope, self.engine)
+        name = frozen_name(program, self.scope, self.engine)
         return name is not None and isinstance(self.backend, Remembering) and self.backend.knows(name)
 
     def compile(self, program: Program | Deferred) -> Function:

@@ -30,9 +30,10 @@ class Deferred:
     key: str
     build: Callable[[], Program]
 
-    def name(self, scope: Scope, engine: Engine) -> str | None:
-        """Stands for the program with the weights of `scope` folded in, where their contents are known."""
-        return scope.fingerprint and f"{self.key} {scope.fingerprint} {engine.precision} {engine.table_precision}"
+
+def frozen_name(source: Program | Deferred, scope: Scope, engine: Engine) -> str | None:
+    """Stands for the program with the weights of `scope` folded in, where their contents are known."""
+    return scope.fingerprint and f"{source.key} {scope.fingerprint} {engine.precision} {engine.table_precision}"
 
 
 def _too_large(error: MemoryError) -> OutOfMemoryError:
@@ -72,15 +73,13 @@ class Function:
 
     def _recalled_or_made(self) -> tuple[Run, Signature, dict[str, Any]]:
         source, scope, backend = self._source, self._scope, self._backend
-        name = None
-        if isinstance(source, Deferred) and self._frozen and not self._timed:
-            name = source.name(scope, self._engine)
+        name = frozen_name(source, scope, self._engine) if self._frozen and not self._timed else None
         if name and isinstance(backend, Remembering) and (recalled := backend.recall(name, scope.held)):
             return recalled
         self._frozen &= not self.program.updates
         program, state = adapted(self.program, scope, self._engine, frozen=self._frozen, home=backend.home)
         placed = {name: state[name] for name in program.variables}
-        if name and isinstance(backend, Remembering) and self._frozen:
+        if name and isinstance(backend, Remembering) and self._frozen and scope.fingerprint:  # Nothing was initialised.
             run = backend.compile_as(name, program, placed)
         else:
             run = backend.compile(program, placed, timed=self._timed)

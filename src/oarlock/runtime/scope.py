@@ -49,7 +49,7 @@ class Scope(MutableMapping[str, Array]):
 
     @property
     def fingerprint(self) -> str | None:
-        """The one given to `sharing`, until a tensor is written."""
+        """The one given to `sharing`, until a tensor is written or added."""
         return None if self.changes.writes else self._fingerprint
 
     def view(self, name: str) -> Array:
@@ -74,6 +74,8 @@ class Scope(MutableMapping[str, Array]):
         """Takes `array` itself as the tensor's storage, in the scope that has the name or else in this one."""
         owner = self._owner(name) if name in self else self
         if owner._arrays.get(name) is not array:
+            if name not in owner._arrays:
+                self._fingerprint = None
             owner._arrays[name] = array
             self.changes.moves += 1
 
@@ -106,6 +108,7 @@ class Scope(MutableMapping[str, Array]):
     def __setitem__(self, name: str, contents: ArrayLike) -> None:
         array, held = np.asarray(contents), self._arrays.get(name)
         self.changes.writes += name in self
+        self._fingerprint = None
         # Only floats may lose precision on the way. What is held in 16 bits may be a table of float32.
         casting: Final = "same_kind" if held is not None and held.dtype.name in ("float32", "float64") else "safe"
         if held is not None and held.shape == array.shape and np.can_cast(array.dtype, held.dtype, casting):

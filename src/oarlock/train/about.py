@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path, PurePath
 
 from oarlock.data.documents import read_json
@@ -16,6 +15,7 @@ from oarlock.data.renaming import move
 from oarlock.train import folders
 from oarlock.train.display import say
 from oarlock.train.report import json_metrics
+from oarlock.version import VERSION
 
 _MOST_TRAININGS = 1000
 _FILE_NAME = re.compile(r"[\w*=+-]+(\.\w+)+")
@@ -50,7 +50,7 @@ class About:
         return replace(self, trainings=(*earlier, training))
 
     def write(self, path: Path) -> None:
-        folders.write_json({"oarlock": version("oarlock"), **asdict(self)}, path)
+        folders.write_json({"oarlock": VERSION, **asdict(self)}, path)
 
     def amend(self, folder: Path) -> None:
         """Replaces the record of a model that is saved already, since test metrics come after the save."""

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from functools import partial
-from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from oarlock.train.events import CheckpointSaved, Events, Notice
 from oarlock.train.row_files import Shards, read_whole, store
 from oarlock.train.saved_model import Schema, model_writers
 from oarlock.train.tensors import check_tensors, write_tensors
+from oarlock.version import VERSION
 
 _NAME = re.compile(r"step-(\d+)")
 
@@ -146,7 +146,7 @@ class CheckpointStore:
             theirs = {aspect: training.identity[aspect] for aspect in subject.identity}
             tensors = read_whole(files, folders.WEIGHTS) | read_whole(files, folders.OPTIMIZER)
             notes = {name: tensors.pop(name) for name in training.notes}
-        if training.oarlock != version("oarlock"):  # Its layers may have had other graphs, so only the state can tell.
+        if training.oarlock != VERSION:  # Its layers may have had other graphs, so only the state can tell.
             theirs["model"] = subject.identity["model"]
         for aspect, ours in subject.identity.items():
             if theirs[aspect] != ours:
@@ -192,7 +192,7 @@ class CheckpointStore:
         noted = Scope(parent=scope)
         for name, tensor in subject.notes.items():
             noted.move(name, tensor)
-        facts = subject.identity, subject.settings, subject.scope.seed, list(subject.notes), version("oarlock")
+        facts = subject.identity, subject.settings, subject.scope.seed, list(subject.notes), VERSION
         writers: folders.Writers = {
             **model_writers(subject.model, scope, subject.schema, but=split),
             folders.OPTIMIZER: partial(write_tensors, noted, [*rest, *subject.notes]),

@@ -133,6 +133,12 @@ def test_a_loaded_model_follows_a_change_of_weights_and_keeps_it_to_itself(work,
         check(ok.load(path))
 
 
+def test_new_variables_beside_a_loaded_models_are_not_taken_for_part_of_it(work, tmp_path):
+    path = saved(tmp_path / "model")
+    for start in (1, 2):
+        assert ok.load(path).executor.run(ok.Variable("extra", (3,), ok.nn.init.constant(start)).sum()) == 3 * start
+
+
 def test_a_known_graph_is_still_checked_against_other_weights(work, tmp_path):
     ok.load(path := saved(tmp_path / "model")).predict(IDS)
     other = saved(tmp_path / "other", rows=6)

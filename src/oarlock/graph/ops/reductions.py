@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import opt_einsum
 
 from oarlock.graph.node import Backward, Cotangent, Op, expect, refuse
 from oarlock.graph.ops.elementwise import as_value, broadcast_shape, cast, common_dtype, equal, where
@@ -186,6 +185,8 @@ def _contraction_order(formula: str, operands: Sequence[Value]) -> Sequence[Sequ
     if len(operands) < 3:
         return [(0, 1)] * (len(operands) - 1)
     shapes = [tuple(size if isinstance(size, int) else _USUAL_SIZE for size in x.shape) for x in operands]
+    import opt_einsum  # Only a product of three or more needs it.
+
     order: Sequence[Sequence[int]] = opt_einsum.contract_path(formula, *shapes, shapes=True)[0]
     return order
 

@@ -16,7 +16,7 @@ from oarlock.graph.sizes import Bindings, Formula, Size, as_shape, lone_symbol, 
 from oarlock.graph.types import FLOATS, Array, Type, known_to_numpy
 from oarlock.graph.value import Value
 
-Initializer: TypeAlias = Callable[[tuple[int, ...], np.random.Generator], ArrayLike]
+Initializer: TypeAlias = Callable[[tuple[int, ...], "np.random.Generator"], ArrayLike]
 """Makes a variable's first contents from its shape and a seeded generator. The result is broadcast to the shape."""
 
 

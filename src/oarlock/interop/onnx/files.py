@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from oarlock.graph import Array
 from oarlock.interop.onnx.builder import Builder, Call, Graph, Port, Tensor, element_type
+from oarlock.version import VERSION
 
 OPSET = 20
 _MOST_INSIDE = 2**31 - 2**26
@@ -31,7 +31,7 @@ def write_model(graph: Graph, names: Builder, path: Path, metadata: Mapping[str,
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="oarlock",
-        producer_version=version("oarlock"),
+        producer_version=VERSION,
     )
     helper.set_model_props(model, dict(metadata))
     if sum(array.nbytes for array in fixed.values()) > _MOST_INSIDE:

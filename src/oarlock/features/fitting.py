@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from oarlock.data.tables import Table, as_numbers
 from oarlock.data.tables.numbers import decimal_of
 from oarlock.data.tables.times import has_day_first
 from oarlock.errors import DataError
-from oarlock.features.declared import Category, Cross, Number, Spec, Time
+from oarlock.features.declared import Category, Cross, Spec, Time
 from oarlock.features.encoder import Encoder, unnamed_columns
 from oarlock.features.hashing import mixed
 from oarlock.features.kernels import Floats
@@ -64,31 +65,29 @@ def fit(
     owners, digest = vocabulary_owners(spec), RowsDigest()
     counters = {each.name: KeyCounter(each.min_count, counter_memory(memory, len(owners))) for each in owners}
     labels = [LabelCounter(label) for label in spec.labels]
-    numbers = [each for each in spec.features if isinstance(each, Number)]
+    numbers = spec.numbers
     width = len(numbers) + len(labels)
     sample = _Sample(width, max(min(_SAMPLE_ROWS, memory // 4 // (16 * width or 1)), 1024))
     incomplete: set[str] = set()
     features, decimals = dict(spec.named), dict[str, str]()
     seen, trained, total_weight = 0, 0, 0.0
 
-    def with_sampled_columns(rows: Rows) -> tuple[Rows, list[Floats], dict[str, int]]:
+    def prepared(rows: Rows) -> tuple[Rows, Floats, dict[str, int]]:
         label_numbers = [as_numbers(rows.chunk, label.name, return_bad=True)[0] for label in spec.labels]
-        return (
-            rows,
-            [*(rows.numbers[each.name] for each in numbers), *label_numbers],
-            RowsDigest.terms(rows, spec.labels),
-        )
+        terms = {} if sightings is None else RowsDigest.terms(rows, spec.labels)
+        return rows, np.array(label_numbers).reshape(len(labels), len(rows.places)), terms
 
     reader = RowReader(spec, weighted=True, skip_bad=skip_bad, threads=threads_within(memory))
-    with closing(reader.map(with_sampled_columns, table, spec.labelled_columns)) as chunks:
-        for rows, columns, terms in chunks:
+    with closing(reader.map(prepared, table, spec.labelled_columns)) as chunks:
+        for rows, label_numbers, terms in chunks:
             digest.add(terms)
             training = ~held_out(rows.places, validation_share)
             for each in categories:
                 if each.owner in counters:
                     keys = rows.keys[each.name]
-                    counters[each.owner].add(keys.text_at, keys.hashes * keys.spread(training))
-                    if not keys.hashes.all():
+                    hashes = keys.hashes * keys.spread(training) if validation_share else keys.hashes
+                    counters[each.owner].add(keys.text_at, hashes)
+                    if each.name in dispensable and not keys.hashes.all():
                         incomplete.add(each.name)
             if not seen:
                 numeric = [*(each.source for each in numbers), *(each.name for each in spec.labels), spec.weight]
@@ -98,8 +97,8 @@ def fit(
                     features[name] = replace(time, day_first=has_day_first(rows.chunk, time.source))
             for counter in labels:
                 counter.add(rows.chunk)
-            sample.add(rows.places, training, columns)
-            seen, trained = seen + len(training), trained + (count := int(training.sum()))
+            sample.add(rows.places, training, [rows.stacked.numbers, label_numbers])
+            seen, trained = seen + len(training), trained + (count := int(np.count_nonzero(training)))
             total_weight += count if rows.weights is None else float(rows.weights[training].sum())
             if progress:
                 progress("Fitting features", seen, rows.chunk.fraction)
@@ -112,7 +111,8 @@ def fit(
     for each in owners:
         keys_counted = counters.pop(each.name)
         vocabularies[each.name] = vocabulary = keys_counted.vocabulary(each.max_size)
-        sighted[each.name] = KeySightings.of(keys_counted, vocabulary, np.zeros(len(vocabulary), np.int32))
+        if sightings is not None:
+            sighted[each.name] = KeySightings.of(keys_counted, vocabulary, np.zeros(len(vocabulary), np.int32))
     empty = {name for name in dispensable if name in vocabularies and not vocabularies[name]} - incomplete
     empty -= {each.owner for each in categories if each.owner != each.name}
     empty -= {name for each in spec.features if isinstance(each, Cross) for name in each.of}
@@ -140,18 +140,21 @@ class _Sample:
     def __init__(self, width: int, capacity: int) -> None:
         self._capacity = capacity
         self._bound = np.uint64(2**64 - 1)
-        self._draws = [np.empty(0, np.uint64)]
-        self._blocks = [np.empty((width, 0))]
+        self._draws = np.empty(0, np.uint64)
+        self._values = np.empty((width, capacity))
 
-    def add(self, places: NDArray[np.int64], eligible: Mask, columns: list[Floats]) -> None:
-        draws = mixed(places.astype(np.uint64))
-        chosen = np.flatnonzero(eligible & (draws <= self._bound))
-        self._draws.append(draws[chosen])
-        self._blocks.append(np.array([column[chosen] for column in columns]).reshape(len(columns), len(chosen)))
-        while sum(map(len, self._draws)) > self._capacity:
+    def add(self, places: NDArray[np.int64], eligible: Mask, matrices: list[Floats]) -> None:
+        """Each of `matrices` is (columns, rows)."""
+        draws = mixed(places.view(np.uint64))
+        while len(chosen := np.flatnonzero(eligible & (draws <= self._bound))) + len(self._draws) > self._capacity:
             self._bound >>= np.uint64(1)
-            kept = (draws := np.concatenate(self._draws)) <= self._bound
-            self._draws, self._blocks = [draws[kept]], [self.columns()[:, kept]]
+            kept = np.flatnonzero(self._draws <= self._bound)
+            self._draws = self._draws[kept]
+            for column in self._values:
+                column[: len(kept)] = column.take(kept)
+        start, self._draws = len(self._draws), np.concatenate([self._draws, draws[chosen]])
+        for column, values in zip(self._values, chain(*matrices), strict=True):
+            values.take(chosen, out=column[start : len(self._draws)], mode="clip")  # Other modes work on a copy.
 
     def columns(self) -> Floats:
-        return np.concatenate(self._blocks, axis=1)
+        return self._values[:, : len(self._draws)]

@@ -64,6 +64,14 @@ def mixed(numbers: Hashes) -> Hashes:
     return out
 
 
+@entry_point
+def hash_numbers(numbers: NDArray[np.float64]) -> Hashes:
+    out = np.empty(len(numbers), np.uint64)
+    for place in range(len(numbers)):
+        out[place] = _mixed(np.float64(np.pi if np.isnan(numbers[place]) else numbers[place]).view(np.uint64) + _ONE)
+    return out
+
+
 @helper
 def _step(bits: Any, byte: Any) -> Any:
     return (bits ^ np.uint64(byte)) * _FNV_PRIME

@@ -20,24 +20,56 @@ MISSING, UNKNOWN, FIRST_KEY = range(3)
 
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 _BLOCK_ROWS = 1024
+_COUNTED_KEYS = 128
+"""So few that their slots stay in the nearest cache."""
 
 
 @helper
-def _slot(table: Hashes, key: Any) -> Any:
-    """The slot that has `key`, or the free one where it belongs."""
+def _is_taken(table: Hashes, slot: Any, key: Any) -> Any:
+    """By another key. This is one branch, and `and` would be two."""
+    return min(table[slot, 0] ^ key, table[slot, 0]) != _ZERO
+
+
+@helper
+def _slot(table: Hashes, key: Any, start: Any) -> Any:
+    """The slot that has `key`, or the free one where it belongs. A search may always `start` at the key itself."""
     mask = np.uint64(len(table) - 1)
-    slot = key & mask
-    while min(table[slot, 0] ^ key, table[slot, 0]):  # One branch, which seldom goes on, and not two.
+    slot = start & mask
+    while _is_taken(table, slot, key):
         slot = (slot + _ONE) & mask
     return slot
+
+
+@helper
+def _approach(table: Hashes, keys: Hashes, starts: Hashes) -> None:
+    """Takes the first step of each key's search. It has no branches, so the keys wait for memory together."""
+    mask = np.uint64(len(table) - 1)
+    for place in range(len(keys)):
+        starts[place] = keys[place] + np.uint64(_is_taken(table, keys[place] & mask, keys[place]))
 
 
 @entry_point
 def insert(table: Hashes, keys: Hashes, values: Hashes) -> None:
     for place in range(len(keys)):
-        slot = _slot(table, keys[place])
+        slot = _slot(table, keys[place], keys[place])
         table[slot, 0] = keys[place]
         table[slot, 1] = values[place]
+
+
+@entry_point
+def move(old: Hashes, table: Hashes, least: int) -> int:
+    """Fills `table` with the pairs of `old` whose value is `least` or more, and counts them."""
+    pairs, moved = np.empty((_BLOCK_ROWS, 2), np.uint64), 0
+    for first in range(0, len(old), _BLOCK_ROWS):
+        found = 0
+        for at in range(first, min(first + _BLOCK_ROWS, len(old))):  # Without a branch, which would be a coin toss.
+            pairs[found, 0], pairs[found, 1] = old[at, 0], old[at, 1]
+            found += old[at, 1] >= np.uint64(least)
+        for at in range(found):
+            slot = _slot(table, pairs[at, 0], pairs[at, 0])
+            table[slot, 0], table[slot, 1] = pairs[at, 0], pairs[at, 1]
+        moved += found
+    return moved
 
 
 @entry_point
@@ -45,7 +77,7 @@ def look_up(table: Hashes, keys: Hashes) -> Hashes:
     """0 for a key that the table lacks."""
     values = np.empty_like(keys)
     for place in range(len(keys)):
-        values[place] = table[_slot(table, keys[place]), 1]
+        values[place] = table[_slot(table, keys[place], keys[place]), 1]
     return values
 
 
@@ -55,17 +87,20 @@ def count(table: Hashes, keys: Hashes, room: int, enough: int) -> tuple[int, int
 
     Gives how many it read, the room that is left, and the places at which a key's count reached `enough`.
     """
-    reached, found = np.empty(len(keys), np.int64), 0
-    for place in range(len(keys)):
-        key = keys[place]
-        slot = _slot(table, key)
-        seen, given = table[slot, 1], key != _ZERO
-        room -= int(given & (seen == _ZERO))
-        if room < 0:
-            return place, 0, reached[:found]
-        table[slot, 0], table[slot, 1] = key, seen + np.uint64(given)
-        reached[np.uint64(found)] = place
-        found += given & (seen == np.uint64(enough - 1))
+    reached, found, starts = np.empty(len(keys), np.int64), 0, np.empty(_COUNTED_KEYS, np.uint64)
+    for first in range(0, len(keys), _COUNTED_KEYS):
+        block = keys[first : first + _COUNTED_KEYS]
+        _approach(table, block, starts)
+        for place in range(len(block)):
+            slot = _slot(table, block[place], starts[place])
+            seen, given = table[slot, 1], block[place] != _ZERO
+            room -= int(given & (seen == _ZERO))
+            if room < 0:
+                return first + place, 0, reached[:found]
+            table[slot, 0], table[slot, 1] = block[place], seen + np.uint64(given)
+            if given & (seen == np.uint64(enough - 1)):
+                reached[found] = first + place
+                found += 1
     return len(keys), room, reached[:found]
 
 
@@ -87,7 +122,7 @@ def place_remainders(bits: Hashes, divisor: int, ids: Whole, column: int, first_
 @entry_point
 def place_keys(hashes: Hashes, tables: Hashes, features: Whole, ids: Whole, tally: Whole) -> None:
     """Adds to each feature's counts of keys, and of those that its table lacks."""
-    rows = np.empty(min(len(ids), _BLOCK_ROWS), np.int64)
+    rows, starts = np.empty(min(len(ids), _BLOCK_ROWS), np.int64), np.empty(min(len(ids), _BLOCK_ROWS), np.uint64)
     for first in range(0, len(ids), _BLOCK_ROWS):
         block = ids[first : first + _BLOCK_ROWS]
         for feature in range(len(features)):
@@ -97,8 +132,9 @@ def place_keys(hashes: Hashes, tables: Hashes, features: Whole, ids: Whole, tall
                 for row in range(len(block)):
                     rows[row] = FIRST_KEY + _remainder(keys[row], buckets)
             else:
+                _approach(table, keys[: len(block)], starts)
                 for row in range(len(block)):
-                    rows[row] = table[_slot(table, keys[row]), 1]
+                    rows[row] = table[_slot(table, keys[row], starts[row]), 1]
             present = unseen = 0
             for row in range(len(block)):
                 given, lacking = keys[row] != _ZERO, rows[row] == 0
@@ -119,6 +155,35 @@ def combined(ids: Whole, parts: Whole) -> Hashes:
         for row in range(len(ids)):
             numbers[row] = numbers[row] * np.uint64(radix) + np.uint64(ids[row, column] - first_row)
     return numbers
+
+
+@entry_point
+def quantile_edges(ascending: Floats, buckets: int) -> Floats:
+    """A value that fills many buckets, as 0 often does, gets one, and the other values share the rest."""
+    starts, distinct = np.zeros(len(ascending) + 1, np.int64), 1
+    for place in range(1, len(ascending)):
+        starts[distinct] = place
+        distinct += ascending[place] != ascending[place - 1]
+    starts[distinct] = len(ascending)
+    total = cap = float(len(ascending))
+    for _ in range(buckets):
+        if cap == total / buckets:
+            break
+        cap, light, heavy = total / buckets, 0, 0
+        for value in range(distinct):
+            count = starts[value + 1] - starts[value]
+            light, heavy = light + count * (count <= int(cap)), heavy + (count > int(cap))
+        total = light + heavy * cap
+    edges, found, below, last = np.empty(min(distinct, buckets + 1)), 0, 0.0, 0
+    for value in range(distinct):
+        share = min(np.float64(starts[value + 1] - starts[value]), cap)
+        below += share
+        bucket = value if distinct <= buckets else int((below - share / 2) * buckets / total)
+        if value and bucket != last:
+            edges[found] = ascending[starts[value]]
+            found += 1
+        last = bucket
+    return edges[:found]
 
 
 @entry_point

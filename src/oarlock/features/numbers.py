@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,9 +15,11 @@ from oarlock.features.kernels import Floats, Whole
 from oarlock.features.layout import IdField
 
 _SKEWED = 2.0
+_LARGEST = 1e100
 _LIMIT = 10.0
 """In deviations. One wild value must not swamp a row's other features."""
-_LOG_BUCKETS = 500
+_UPPER_EDGES = np.exp(np.sqrt(np.arange(2, 500))).round(6)
+_LOG_EDGES = np.concatenate([-_UPPER_EDGES[::-1], np.arange(-2.0, 4.0), _UPPER_EDGES])
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,18 @@ class FittedNumber:
 
     @staticmethod
     def fit(feature: Number, sample: Floats) -> FittedNumber:
-        values = np.sort(sample[~np.isnan(sample)]).clip(-1e100, 1e100)
-        if not len(values):
+        values = np.sort(sample)
+        if not len(values := values[: values.searchsorted(np.nan)]):
             return FittedNumber(False, 0.0, 1.0, [], [])
+        if max(-values[0], values[-1]) > _LARGEST:
+            values = values.clip(-_LARGEST, _LARGEST)
         logged = feature.scale == "log" or (feature.scale == "auto" and abs(_skew(values)) > _SKEWED)
         spread = _signed_log(values) if logged else values
-        deviation = float(spread.std()) if values[0] != values[-1] else 0.0
-        edges = _quantile_edges(values, feature.quantiles) if feature.quantiles else np.empty(0)
-        return FittedNumber(logged, float(spread.mean()), deviation or 1.0, edges.tolist(), _log_edges(values).tolist())
+        mean, _, deviation = _moments(spread)
+        edges = kernels.quantile_edges(values, feature.quantiles).tolist() if feature.quantiles else []
+        return FittedNumber(
+            logged, mean, (values[0] != values[-1] and deviation) or 1.0, edges, _log_edges(values).tolist()
+        )
 
     def edges(self, kind: str) -> list[float]:
         return self.quantile_edges if kind == "quantile" else self.log_edges
@@ -86,27 +93,21 @@ def _signed_log(numbers: Floats) -> Floats:
     return np.copysign(np.log1p(abs(numbers)), numbers)
 
 
+def _moments(values: Floats) -> tuple[float, Floats, float]:
+    """The mean, the gaps from it, and the deviation."""
+    gaps = values - (mean := float(values.sum()) / len(values))
+    return mean, gaps, math.sqrt((gaps * gaps).sum() / len(values))
+
+
 def _skew(values: Floats) -> float:
-    deviation = values.std()
-    return float((((values - values.mean()) / deviation) ** 3).mean()) if deviation else 0.0
-
-
-def _quantile_edges(ascending: Floats, buckets: int) -> Floats:
-    """A value that fills many buckets, as 0 often does, gets one, and the other values share the rest."""
-    distinct, counts = np.unique(ascending, return_counts=True)
-    if len(distinct) <= buckets:
-        return distinct[1:]
-    capped = counts.astype(np.float64)
-    for _ in range(buckets):
-        capped = np.minimum(counts, capped.sum() / buckets)
-    bucket = ((capped.cumsum() - capped / 2) * buckets / capped.sum()).astype(np.int64)
-    return distinct[1:].compress(bucket[1:] != bucket[:-1])
+    _, gaps, deviation = _moments(values)
+    return float(((scores := gaps / deviation) * scores * scores).mean()) if deviation else 0.0
 
 
 def _log_edges(ascending: Floats) -> Floats:
     """Of floor(ln²|x|) above 2 and of whole numbers below, where the sample has values. Comparing with stored edges
     gives the same bucket on every machine, which taking logs would not.
     """
-    upper = np.exp(np.sqrt(np.arange(2, _LOG_BUCKETS))).round(6)
-    edges = np.concatenate([-upper[::-1], np.arange(-2.0, 4.0), upper])
-    return edges[np.unique(edges.searchsorted(ascending, "right"))[1:] - 1]
+    inner: Floats = _LOG_EDGES[slice(*_LOG_EDGES.searchsorted((ascending[0], ascending[-1]), "right"))]
+    below = ascending.searchsorted(inner)
+    return inner.compress(below != np.concatenate([below[1:], [len(ascending)]])[: len(below)])

@@ -18,7 +18,7 @@ from safetensors.numpy import load_file, save
 from oarlock.data.documents import interpreting
 from oarlock.data.tables import as_keys, as_numbers
 from oarlock.features.declared import Label
-from oarlock.features.hashing import Hashes, hash_keys, mixed
+from oarlock.features.hashing import Hashes, hash_keys, hash_numbers, mixed
 from oarlock.features.reading import Rows
 from oarlock.features.vocabulary import KeyCounter, Vocabulary
 from oarlock.graph.node import digest
@@ -110,11 +110,11 @@ class RowsDigest:
         factors = np.ones(len(rows.places), np.uint64)
         for label in labels:
             numbers = as_numbers(rows.chunk, label.name, return_bad=True)[0]
-            bits = _number_bits(numbers)
+            bits = hash_numbers(numbers.copy())  # Writable, as the others are.
             if (worded := np.isnan(numbers)).any():
                 bits = np.where(worded, hash_keys(as_keys(rows.chunk, label.name)), bits)
             factors = mixed(factors + bits) | np.uint64(1)
-        terms = {name: int(_number_bits(numbers) @ factors) for name, numbers in rows.numbers.items()}
+        terms = {name: int(hash_numbers(numbers) @ factors) for name, numbers in rows.numbers.items()}
         return terms | {name: int(keys.hashes @ keys.spread(factors)) for name, keys in rows.keys.items()}
 
     def add(self, terms: dict[str, int]) -> None:
@@ -122,7 +122,3 @@ class RowsDigest:
 
     def of(self, features: Iterable[str]) -> int:
         return int(digest([self._sums[name] % 2**64 for name in features])[:16], 16)
-
-
-def _number_bits(numbers: NDArray[np.float64]) -> Hashes:
-    return mixed(np.nan_to_num(numbers, nan=np.pi).view(np.uint64) + np.uint64(1))

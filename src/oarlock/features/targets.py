@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -130,8 +130,12 @@ class LabelCounter:
 
 
 def _distinct(chunk: Chunk, column: str) -> tuple[Chunk, NDArray[np.int32]]:
-    coded = single_values(chunk, column).cast(pa.string()).dictionary_encode(null_encoding="encode")
-    return replace(chunk, batch=pa.record_batch({column: coded.dictionary})), coded.indices.to_numpy()
+    values = single_values(chunk, column)
+    if not (pa.types.is_integer(values.type) or values.type in (pa.bool_(), pa.float32(), pa.float64())):
+        values = values.cast(pa.string())
+    coded = values.dictionary_encode(null_encoding="encode")
+    names = pa.record_batch([coded.dictionary.cast(pa.string())], [column])
+    return Chunk(names, decimals=chunk.decimals), coded.indices.to_numpy()
 
 
 def _class_names(distinct: Chunk, column: str) -> list[str | None]:

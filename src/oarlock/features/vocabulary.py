@@ -17,6 +17,10 @@ from oarlock.features.kernels import FIRST_KEY, Whole
 
 _SLOT_BYTES = 16
 _FIRST_SLOTS = 1 << 10
+_NO_KEYS = pa.array([], pa.large_string()), np.empty(0, np.uint64)
+# Arrow takes longer to make its options than to sort or cast a few keys.
+_ORDER = pc.SortOptions([("count", "descending"), ("key", "ascending")])
+_WIDENING = pc.CastOptions(pa.large_string())
 
 
 class Vocabulary:
@@ -59,25 +63,28 @@ class KeyCounter:
     def __init__(self, min_count: int, memory: int) -> None:
         self.exact = True
         self.min_count = min_count
-        self._memory = memory
-        self._texts: list[pa.Array] = []
-        self._room: int
-        self._refill(np.empty((0, 2), np.uint64), _FIRST_SLOTS)
+        self._most_slots = 1 << max(memory // _SLOT_BYTES, 1).bit_length() - 1
+        self._frequent: list[tuple[pa.Array, Hashes]] = []
+        self._table, self._room = np.zeros((_FIRST_SLOTS, 2), np.uint64), _FIRST_SLOTS * 5 // 8
 
     def start_from(self, hashes: Hashes, counts: Hashes) -> None:
         """Earlier counts, each below `min_count`."""
-        self._refill(np.stack([hashes, counts], 1), max(1 << (len(hashes) * 8 // 5).bit_length(), _FIRST_SLOTS))
+        self._table = np.stack([hashes, counts], 1)
+        self._refill(max(1 << (len(hashes) * 8 // 5).bit_length(), _FIRST_SLOTS))
 
     def add(self, text_at: Callable[[Whole], pa.Array], hashes: Hashes) -> None:
         """Skips the keys whose hash is 0."""
         start = 0
-        while start < len(hashes):
+        while True:
             read, self._room, reached = kernels.count(self._table, hashes[start:], self._room, self.min_count)
-            if len(reached):
-                self._texts.append(text_at(reached + start).cast(pa.large_string()))
-            start += read
-            if start < len(hashes):
-                self._make_room()
+            if len(reached := reached + start):
+                self._frequent.append((_widened(text_at(reached)), hashes[reached]))
+            if (start := start + read) == len(hashes):
+                return
+            if (slots := len(self._table)) < self._most_slots:
+                self._refill(min(max(2 * slots, 1 << len(hashes).bit_length() - 1), self._most_slots))
+            else:
+                self._forget()
 
     def vocabulary(self, max_size: int) -> Vocabulary:
         """The commonest keys first, so that the rows in most use lie together."""
@@ -85,35 +92,30 @@ class KeyCounter:
 
     def commonest(self) -> pa.Array:
         """The keys that have reached `min_count`, by falling count."""
-        keys, counts = self._frequent()
-        order = pc.sort_indices(pa.table({"n": counts, "key": keys}), [("n", "descending"), ("key", "ascending")])
-        return keys.take(order)
+        keys, hashes = self._joined()
+        counts = pa.array(kernels.look_up(self._table, hashes))
+        return keys.take(pc.call_function("sort_indices", [pa.record_batch([counts, keys], ["count", "key"])], _ORDER))
 
     def counts(self) -> tuple[Hashes, Hashes]:
         """Every hash, and its count."""
-        used = self._table[:, 0] > 0
-        return self._table[used, 0], self._table[used, 1]
+        hashes, counts = self._table.compress(self._table[:, 0] > 0, 0).T.copy()
+        return hashes, counts
 
-    def _frequent(self) -> tuple[pa.Array, Hashes]:
-        keys = pa.chunked_array(self._texts, pa.large_string()).combine_chunks()
-        counts = kernels.look_up(self._table, hash_keys(keys))
-        return keys.filter(counts > 0), counts[counts > 0]
+    def _joined(self) -> tuple[pa.Array, Hashes]:
+        texts, hashes = zip(_NO_KEYS, *self._frequent, strict=True)
+        return pa.concat_arrays(texts), np.concatenate(hashes)
 
-    def _make_room(self) -> None:
-        slots, pairs = len(self._table), self._table[self._table[:, 0] > 0]
-        if 2 * slots * _SLOT_BYTES <= self._memory:
-            self._refill(pairs, 2 * slots)
-            return
+    def _forget(self) -> None:
         self.exact = False
-        self._refill(pairs[pairs[:, 1] > np.median(pairs[:, 1])], slots)
-        self._texts = [self._frequent()[0]]
+        self._refill(len(self._table), int(np.median(self.counts()[1])) + 1)
+        keys, hashes = self._joined()
+        kept = kernels.look_up(self._table, hashes) > 0
+        self._frequent = [(keys.filter(kept), hashes[kept])]
 
-    def _refill(self, pairs: Hashes, slots: int) -> None:
-        self._table = _table_of(pairs[:, 0].copy(), pairs[:, 1].copy(), slots)
-        self._room = slots * 5 // 8 - len(pairs)
+    def _refill(self, slots: int, least: int = 1) -> None:
+        old, self._table = self._table, np.zeros((slots, 2), np.uint64)
+        self._room = slots * 5 // 8 - kernels.move(old, self._table, least)
 
 
-def _table_of(keys: Hashes, values: Hashes, slots: int) -> Hashes:
-    table = np.zeros((slots, 2), np.uint64)
-    kernels.insert(table, keys, values)
-    return table
+def _widened(text: pa.Array) -> pa.Array:
+    return pc.call_function("cast", [text], _WIDENING)

@@ -5,13 +5,14 @@ from oarlock.metrics.base import Metric, Tally
 from oarlock.metrics.chunks import ChunkF1, ChunkPrecision, ChunkRecall
 from oarlock.metrics.cross_entropy import LogLoss, log_loss
 from oarlock.metrics.curves import PRAUC, Calibration, calibration, calibration_curve, pr_auc, roc_curve
-from oarlock.metrics.custom import Custom, PairRatio
+from oarlock.metrics.custom import Custom
 from oarlock.metrics.detection import DetectionMAP
-from oarlock.metrics.groups import MRR, GroupAUC, RecallAtK, group_auc
+from oarlock.metrics.groups import GroupAUC, PairRatio, group_auc
 from oarlock.metrics.intervals import estimate_auc, estimate_mean
 from oarlock.metrics.means import MAE, MSE, RMSE, CrossEntropy, Mean, Sum
+from oarlock.metrics.ranking import MRR, NDCG, RecallAtK
 from oarlock.metrics.roc import AUC, auc
-from oarlock.metrics.sequences import NDCG, EditDistance, Perplexity
+from oarlock.metrics.sequences import EditDistance, Perplexity
 
 __all__ = [
     "AUC",

@@ -49,7 +49,7 @@ class _AccuracyTally(SumTally):
         self._metric = metric
 
     def add(self, *arrays: ArrayLike) -> None:
-        logits, labels = np.asarray(arrays[0]), np.ravel(arrays[1])
+        logits, labels = np.asarray(arrays[0]), np.asarray(arrays[1]).ravel()
         correct = _guesses(logits, labels, self._metric.threshold) == labels
         if self._metric.top_k > 1 and logits.size == labels.size:
             correct = (labels == 0) | (labels == 1)
@@ -73,7 +73,7 @@ def _guesses(logits: NDArray[Any], labels: NDArray[Any], threshold: float) -> ND
     guesses = logits > threshold if logits.size == labels.size else logits.argmax(-1)
     if guesses.size != labels.size:
         raise FeedError(f"a metric needs one label per row, but got logits {logits.shape}, labels {labels.shape}")
-    return np.ravel(guesses)
+    return guesses.ravel()
 
 
 class _PerClass(Metric):

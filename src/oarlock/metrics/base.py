@@ -5,15 +5,14 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from oarlock.errors import DataError, FeedError
-
-if TYPE_CHECKING:
-    from oarlock.graph import Value
+from oarlock.graph import Value
+from oarlock.graph.ops.segments import Owners
 
 
 class Tally(ABC):
@@ -50,14 +49,18 @@ class Metric(ABC):
         return renamed
 
 
-def run_starts(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.append(True, values[1:] != values[:-1])
+def checked_offsets(offsets: NDArray[Any], rows: int) -> NDArray[np.int64]:
+    whole = offsets.astype(np.int64)
+    if not len(whole) or whole[0] or whole[-1] != rows or np.count_nonzero(whole[1:] < whole[:-1]):
+        raise Owners(rows, "a metric's sequences").failure()
+    return whole
 
 
 def row_weights(given: Sequence[ArrayLike], rows: int) -> NDArray[Any]:
     """The checked weights, from a list that holds them or is empty."""
-    weights = np.ravel(given[0]) if len(given) else np.ones(rows)
-    if len(weights) != rows:
+    if not len(given):
+        return np.ones(rows)
+    if len(weights := np.ravel(given[0])) != rows:
         raise FeedError(f"a metric needs one weight per row, but got {len(weights)} weights for {rows} rows")
     if (others := weights[(weights < 0) | ~np.isfinite(weights)]).size:
         raise DataError(f"a metric's weights must be finite and not negative, but got {others[0]}")

@@ -14,8 +14,8 @@ _CHUNK_ROWS = 1 << 15
 
 def positive_rows(labels: NDArray[Any]) -> NDArray[np.bool_]:
     positive: NDArray[np.bool_] = labels == 1
-    if (others := labels[~positive & (labels != 0)]).size:
-        raise DataError(f"this metric needs labels of 0 or 1, but got {others[0]}")
+    if np.count_nonzero(positive) != np.count_nonzero(given := labels != 0):
+        raise DataError(f"this metric needs labels of 0 or 1, but got {labels[given & ~positive][0]}")
     return positive
 
 
@@ -27,13 +27,8 @@ class BinaryTally(Tally):
         self._waiting_rows = 0
 
     def add(self, *arrays: ArrayLike) -> None:
-        columns = [np.asarray(array).flatten() for array in arrays]
-        rows = len(columns[0])
-        if len(columns[1]) != rows or len(columns[-1]) != rows:
-            sizes = " and ".join(str(len(column)) for column in columns)
-            raise FeedError(f"a metric needs one score, label and any weight per row, but got {sizes} values")
-        self._waiting.append(columns)
-        self._waiting_rows += rows
+        self._waiting.append(columns := _matched([np.asarray(array).flatten() for array in arrays]))
+        self._waiting_rows += len(columns[0])
         if self._waiting_rows >= _CHUNK_ROWS:
             self._flush()
 
@@ -44,8 +39,10 @@ class BinaryTally(Tally):
     def _flush(self) -> None:
         if not self._waiting:
             return
-        scores, labels, *rest = (np.concatenate(column) for column in zip(*self._waiting, strict=True))
-        self._waiting, self._waiting_rows = [], 0
+        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
+        self._check_and_count(*map(np.concatenate, zip(*waiting, strict=True)))
+
+    def _check_and_count(self, scores: NDArray[Any], labels: NDArray[Any], *rest: NDArray[Any]) -> None:
         self._count(scores, positive_rows(labels), row_weights(rest, len(scores)) if rest else None)
 
     @abstractmethod
@@ -55,6 +52,14 @@ class BinaryTally(Tally):
     def _value(self) -> float: ...
 
     def of(self, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None) -> float:
-        """Adds whole arrays and gives the result."""
-        self.add(*(array for array in (scores, labels, weights) if array is not None))
-        return self.result()
+        """The result for whole arrays."""
+        columns = [np.asarray(scores).ravel(), np.asarray(labels).ravel()]
+        self._check_and_count(*_matched(columns if weights is None else [*columns, np.ravel(weights)]))
+        return self._value()
+
+
+def _matched(columns: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    if not len(columns[0]) == len(columns[1]) == len(columns[-1]):
+        sizes = " and ".join(str(len(column)) for column in columns)
+        raise FeedError(f"a metric needs one score, label and any weight per row, but got {sizes} values")
+    return columns

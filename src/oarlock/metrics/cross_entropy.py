@@ -35,11 +35,14 @@ def log_loss(probabilities: ArrayLike, labels: ArrayLike, weights: ArrayLike | N
 
 
 def log_losses(scores: NDArray[Any], positive: NDArray[np.bool_]) -> NDArray[np.float64]:
-    if (others := scores[(scores < 0) | (scores > 1)]).size:
-        raise DataError(f"log loss needs probabilities from 0 to 1, but got {others[0]}; apply a sigmoid to logits")
-    epsilon = float(np.finfo(np.result_type(scores, np.float32)).eps)
-    likelihoods = np.abs(scores.astype(np.float64) - ~positive)  # p for a positive row, 1 - p for a negative one.
-    return np.asarray(-np.log(likelihoods.clip(epsilon, 1 - epsilon)))
+    if np.count_nonzero(outside := (scores < 0) | (scores > 1)):
+        wrong = scores[outside][0]
+        raise DataError(f"log loss needs probabilities from 0 to 1, but got {wrong}; apply a sigmoid to logits")
+    epsilon = float(np.finfo(np.promote_types(scores.dtype, np.float32)).eps)
+    losses: NDArray[np.float64] = np.subtract(scores, ~positive, dtype=np.float64)
+    np.abs(losses, losses)  # p for a positive row, 1 - p for a negative one.
+    np.minimum(np.maximum(losses, epsilon, out=losses), 1 - epsilon, out=losses)
+    return np.negative(np.log(losses, losses), losses)
 
 
 class _LogLossTally(BinaryTally):

@@ -14,6 +14,7 @@ from oarlock.metrics.base import Metric, Tally, row_weights
 from oarlock.metrics.binary import BinaryTally, positive_rows
 from oarlock.metrics.custom import Custom
 from oarlock.metrics.means import ratio
+from oarlock.metrics.ordering import by_score
 
 if TYPE_CHECKING:
     from oarlock.graph import Value
@@ -28,8 +29,9 @@ def class_weights(
     flat, positive = np.ravel(scores), positive_rows(np.ravel(labels))
     if len(flat) != len(positive):
         raise FeedError(f"a metric needs one label per score, but got {len(positive)} labels for {len(flat)} scores")
-    amounts = row_weights([] if weights is None else [weights], len(flat)).astype(np.float64)
-    return flat, amounts * positive, amounts * ~positive
+    amounts = row_weights([] if weights is None else [weights], len(flat)).astype(np.float64, copy=False)
+    positives = amounts * positive
+    return flat, positives, amounts - positives
 
 
 def _at_thresholds(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
@@ -37,7 +39,7 @@ def _at_thresholds(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | No
     flat, positives, negatives = class_weights(scores, labels, weights)
     if not flat.size or np.isnan(flat).any():
         return np.zeros(1), np.zeros(1)
-    order = flat.argsort()[::-1]
+    order = by_score(flat)[::-1]
     ordered = flat[order]
     ends = np.append(ordered[1:] != ordered[:-1], True)
     return positives[order].cumsum()[ends], negatives[order].cumsum()[ends]
@@ -91,9 +93,9 @@ class _CalibrationTally(BinaryTally):
         self._observed = 0.0
 
     def _count(self, scores: NDArray[Any], positive: NDArray[np.bool_], weights: NDArray[Any] | None) -> None:
-        predicted, observed = (x if weights is None else x * weights.astype(np.float64) for x in (scores, positive))
-        self._predicted += float(predicted.sum(dtype=np.float64))
-        self._observed += float(observed.sum())
+        amounts = None if weights is None else weights.astype(np.float64)
+        self._predicted += float(np.add.reduce(scores if amounts is None else scores * amounts, None, np.float64))
+        self._observed += float(np.count_nonzero(positive) if amounts is None else (positive * amounts).sum())
 
     def _value(self) -> float:
         return ratio(self._predicted, self._observed)
@@ -115,11 +117,13 @@ def calibration_curve(
     flat, positives, negatives = class_weights(probabilities, labels, weights)
     if not flat.size or not math.isfinite(flat.sum(dtype=np.float64)):
         return []
-    places = np.quantile(flat, np.linspace(0, 1, bins + 1)[1:-1]).searchsorted(flat)
-    amounts = positives + negatives
-    sums = (np.bincount(places, each).tolist() for each in (amounts * flat, positives, amounts, None))
+    order = by_score(flat)
+    flat, positives, amounts = flat.take(order), positives.take(order), (positives + negatives).take(order)
+    cuts = flat.searchsorted(np.quantile(flat, np.linspace(0, 1, bins + 1)[1:-1]), "right")
+    edges = np.unique([0, *cuts, len(flat)])
+    sums = (np.add.reduceat(each, edges[:-1]).tolist() for each in (amounts * flat, positives, amounts))
     return [
         CalibrationBin(predicted / total, observed / total, rows)
-        for predicted, observed, total, rows in zip(*sums, strict=True)
+        for predicted, observed, total, rows in zip(*sums, np.diff(edges).tolist(), strict=True)
         if total
     ]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from oarlock.errors import FeedError
-from oarlock.graph import Ragged, Value, ops
-from oarlock.graph.ranking import gains_and_discounts, ranks_of
-from oarlock.metrics.base import run_starts
+from oarlock.graph import Value
+from oarlock.metrics.base import row_weights
 from oarlock.metrics.curves import class_weights
 from oarlock.metrics.custom import Custom
-from oarlock.metrics.means import Mean, ratio
+from oarlock.metrics.means import ratio
+from oarlock.metrics.ordering import by_group, by_score, run_starts
 
 
 def group_auc(scores: ArrayLike, labels: ArrayLike, groups: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -23,10 +24,8 @@ def group_auc(scores: ArrayLike, labels: ArrayLike, groups: ArrayLike, weights: 
         raise FeedError(f"a metric needs one group per score, but got {len(keys)} groups for {len(flat)} scores")
     if not flat.size or np.isnan(flat).any():
         return math.nan
-    # Sorting whole numbers that hold both ranks is several times quicker than `lexsort`.
-    by_score = flat.argsort()
-    numbers = np.unique(keys, return_inverse=True)[1][by_score]
-    order = by_score[np.sort(numbers * len(flat) + np.arange(len(flat))) % len(flat)]
+    ascending = by_score(flat)
+    order = ascending[by_group(keys[ascending])]
     new_group = run_starts(keys[order])
     ties = np.flatnonzero(new_group | run_starts(flat[order]))
     positives, negatives = (np.add.reduceat(each[order], ties) for each in (positives, negatives))
@@ -48,35 +47,28 @@ class GroupAUC(Custom):
         super().__init__(group_auc, scores, labels, groups, weights)
 
 
-class RecallAtK(Mean):
-    """The share of a list's relevant items that are among its first `k`. Lists and ties count as in NDCG."""
+class PairRatio(Custom):
+    """Rightly ordered pairs of one query's rows, over wrongly ordered ones. Ties in score or label count for neither.
+
+    A pair weighs the mean of its rows' weights. A query's rows may lie in any batches.
+    """
 
     higher_is_better = True
 
-    def __init__(self, scores: Ragged, relevance: Ragged, k: int) -> None:
-        self.name = f"recall@{k}"
-        hits, relevant = _hits(self.name, scores, relevance, k)
-        super().__init__(scores.with_rows(hits).sum() / ops.where(relevant > 0, relevant, 1), _counted(relevant))
+    def __init__(self, scores: Value, labels: Value, queries: Value, weights: Value | None = None) -> None:
+        super().__init__(_pair_ratio, scores, labels, queries, weights, name="pair_ratio")
 
 
-class MRR(Mean):
-    """1 over the rank of a list's first relevant item, or 0 if that is past `k`. Lists and ties count as in NDCG."""
+def _pair_ratio(*arrays: NDArray[Any]) -> float:
+    from oarlock.metrics.kernels import ordered_pairs
 
-    name = "mrr"
-    higher_is_better = True
-
-    def __init__(self, scores: Ragged, relevance: Ragged, k: int | None = None) -> None:
-        hits, relevant = _hits(self.name, scores, relevance, k)
-        ranks = ranks_of(scores).astype(hits.dtype) + 1
-        super().__init__(ops.where(relevant > 0, scores.with_rows(hits / ranks).max(), 0), _counted(relevant))
-
-
-def _hits(title: str, scores: Ragged, relevance: Ragged, k: int | None) -> tuple[Value, Value]:
-    """1 for each relevant item within the first `k`, and each list's count of relevant items."""
-    gains, discounts = gains_and_discounts(title, scores, relevance, k)
-    relevant = (gains > 0).astype(gains.dtype)
-    return ops.where(discounts > 0, relevant, 0), scores.with_rows(relevant).sum()
-
-
-def _counted(relevant: Value) -> Value:
-    return (relevant > 0).astype("float32")
+    scores, labels, queries = map(np.ravel, arrays[:3])
+    if not len(scores) == len(labels) == len(queries):
+        sizes = f"{len(scores)}, {len(labels)} and {len(queries)}"
+        raise FeedError(f"a metric needs one score, label and query per row, but got {sizes} values")
+    order = by_group(queries)
+    weights = row_weights(arrays[3:], len(scores))
+    scores, labels, weights = (each.take(order).astype(np.float64, copy=False) for each in (scores, labels, weights))
+    edges = np.append(np.flatnonzero(run_starts(queries[order])), len(order))
+    right, wrong = ordered_pairs(scores, labels, weights, edges)
+    return right / wrong if wrong else math.inf if right else math.nan

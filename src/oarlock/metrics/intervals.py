@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from oarlock.errors import DataError, FeedError
 from oarlock.metrics.base import row_weights
 from oarlock.metrics.curves import Floats, class_weights
+from oarlock.metrics.ordering import by_score, run_starts
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,10 @@ def estimate_mean(values: ArrayLike, weights: ArrayLike | None = None) -> Estima
 
 def estimate_auc(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
     """DeLong's: AUC is the mean, over either class, of the share of the other class that a row is rightly beside."""
+    from oarlock.metrics.kernels import auc_errors
+
     flat, positives, negatives = class_weights(scores, labels, weights)
-    if not (positives.any() and negatives.any()) or np.isnan(flat).any():
+    if np.count_nonzero(np.isnan(flat)):
         return Estimate(math.nan, np.full(len(flat), np.nan))
-    places = np.unique(flat, return_inverse=True)[1]
-
-    def share_below(weights: Floats) -> Floats:
-        tied = np.bincount(places, weights)
-        return np.asarray((tied.cumsum() - tied / 2) / tied.sum())[places]
-
-    won = estimate_mean(share_below(negatives), positives)
-    return Estimate(won.value, won.errors + estimate_mean(1 - share_below(positives), negatives).errors)
+    order = by_score(flat)
+    return Estimate(*auc_errors(order, run_starts(flat.take(order)), positives, negatives))

@@ -23,12 +23,12 @@ class SumTally(Tally):
         self._weight = 0.0
 
     def add(self, *arrays: ArrayLike) -> None:
-        values = np.atleast_1d(arrays[0])
+        values = np.asarray(arrays[0])
         if len(arrays) == 1:
-            self._sum += float(values.sum(dtype=np.float64))
+            self._sum += float(np.count_nonzero(values) if values.dtype == bool else np.add.reduce(values, None, float))
             self._weight += values.size
             return
-        weights = row_weights(arrays[1:], len(values))
+        weights = row_weights(arrays[1:], len(values := np.atleast_1d(values)))
         self._sum += float((values.sum(tuple(range(1, values.ndim)), np.float64) * weights).sum())
         self._weight += float(weights.sum(dtype=np.float64)) * math.prod(values.shape[1:])
 

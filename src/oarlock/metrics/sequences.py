@@ -1,19 +1,17 @@
-"""Metrics of predicted sequences and ranked lists."""
+"""Metrics of predicted sequences."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from oarlock.errors import FeedError
 from oarlock.graph import Ragged, Value
 from oarlock.graph.node import refuse
-from oarlock.graph.ops.segments import Owners
-from oarlock.graph.ranking import gains_and_discounts
 from oarlock.graph.types import kind_of
-from oarlock.metrics.base import Metric, Tally
+from oarlock.metrics.base import Metric, Tally, checked_offsets
 from oarlock.metrics.means import Mean, RatioTally, SumTally, ratio
 
 _DIVISORS = ("target", "longer", "sequence")
@@ -33,20 +31,10 @@ class Perplexity(Mean):
 
 
 def _perplexity(total: float, tokens: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.exp(ratio(total, tokens)))
-
-
-class NDCG(Mean):
-    """The mean NDCG of the lists that have a relevant item. Of equal scores, the first ranks higher."""
-
-    name = "ndcg"
-    higher_is_better = True
-
-    def __init__(self, scores: Ragged, relevance: Ragged, k: int | None = None) -> None:
-        gains, discounts = gains_and_discounts(self.name, scores, relevance, k)
-        counts = scores.with_rows(gains).sum() > 0
-        super().__init__(scores.with_rows(gains * discounts).sum(), counts.astype("float32"))
+    try:
+        return math.exp(ratio(total, tokens))
+    except OverflowError:
+        return math.inf
 
 
 class EditDistance(Metric):
@@ -82,7 +70,7 @@ class _EditTally(RatioTally):
 
         found, found_offsets, true, true_offsets = map(np.asarray, arrays)
         labels = np.float64 if "f" in (kind_of(found), kind_of(true)) else np.int64
-        offsets = [_checked(each, len(rows)) for each, rows in ((found_offsets, found), (true_offsets, true))]
+        offsets = [checked_offsets(each, len(rows)) for each, rows in ((found_offsets, found), (true_offsets, true))]
         found_lengths, true_lengths = (each[1:] - each[:-1] for each in offsets)
         if len(found_lengths) != len(true_lengths):
             raise FeedError(f"a metric needs one target for each of its {len(found_lengths)} predictions")
@@ -90,10 +78,3 @@ class _EditTally(RatioTally):
         edit_distances(found.astype(labels), offsets[0], true.astype(labels), offsets[1], edits, row)
         divisors = np.maximum(np.maximum(found_lengths, true_lengths), 1) if self._per == "longer" else 1
         super().add(edits / divisors, true_lengths if self._per == "target" else len(edits))
-
-
-def _checked(offsets: NDArray[Any], rows: int) -> NDArray[np.int64]:
-    whole = offsets.astype(np.int64)
-    if not len(whole) or whole[0] or whole[-1] != rows or (whole[1:] < whole[:-1]).any():
-        raise Owners(rows, "a metric's sequences").failure()
-    return whole

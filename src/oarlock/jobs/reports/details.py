@@ -20,8 +20,8 @@ from oarlock.graph.ragged import OFFSETS, ROWS, ragged_input
 from oarlock.jobs.reports.outcomes import Outcomes, Records, weights_of
 from oarlock.jobs.reports.sample import Sample
 from oarlock.metrics import AUC, MRR, NDCG, RecallAtK, calibration, calibration_curve, group_auc, pr_auc
-from oarlock.metrics.base import run_starts
 from oarlock.metrics.curves import CalibrationBin
+from oarlock.metrics.ordering import run_starts
 from oarlock.optim.settings import expect_count
 from oarlock.runtime import Executor
 from oarlock.train import Report, SavedModel

@@ -2,9 +2,11 @@
 
 import hashlib
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -31,12 +33,21 @@ def entry_point(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+@cache
+def _source(file: str) -> bytes:
+    """A module's text, with that of the native modules whose helpers and constants it imports, and of this one."""
+    text = Path(file).read_bytes()
+    modules = [sys.modules.get(name.decode()) for name in re.findall(rb"^from (oarlock\S*) import", text, re.MULTILINE)]
+    native = [each for each in modules if hasattr(each, "helper") or hasattr(each, "entry_point")]
+    return text + b"".join(_source(each.__file__) for each in native if each)
+
+
 class _CheckedCache(FunctionCache):  # type: ignore[misc]
     """Numba's own files have no checksum, so damage ends the process, and two processes can mix up their index."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        source = Path(function.__code__.co_filename).read_bytes() + Path(__file__).read_bytes()
+        source = _source(function.__code__.co_filename)
         stamp = f"{numba.__version__} {hashlib.sha256(source).hexdigest()}"
         self._cache_file = _Entries(Path(self.cache_path), function.__name__, stamp)
 

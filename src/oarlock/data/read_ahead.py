@@ -15,7 +15,11 @@ def map_ahead(prepare: Callable[[Item], Result], items: Iterator[Item], threads:
     A round's items are prepared at the same moment. Compute threads meet at barriers, so displacing one of them
     stalls them all: displacing them together costs the same time and gets more done. A round starts only after the
     one before it has ended, so at most `threads` items are ever in use. Closing the generator ends the threads.
+    With no threads, nothing is prepared ahead.
     """
+    if not threads:
+        yield from map(prepare, items)
+        return
 
     def take_and_prepare(my_turn: Event, next_turn: Event) -> Result | None:
         my_turn.wait()

@@ -1,26 +1,34 @@
 """The native loop that parses slot text. Importing this module imports Numba.
 
-Text is reached by address and eight bytes at a time, as little-endian words, so no array is counted or checked per
-token. Every scan stops at a newline, which the caller puts at the end, with a word of padding after it.
+Every scan stops at a newline, which the caller puts at the end, with a word of padding after it.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from oarlock.data.byte_ops import (
+    COLON,
+    LETTER_E,
+    MINUS,
+    NEWLINE,
+    PLUS,
+    POINT,
+    RETURN,
+    SPACE,
+    TAB,
+    ZERO,
+    byte_at,
+    leading_digits,
+    word_at,
+)
 from oarlock.jit import entry_point, helper
 
 # Why parsing stopped.
 FINE, BAD_TOKEN, BAD_ID, BAD_NUMBER, BAD_LABEL, REPEATED_SLOT, DENSE_COUNT, NO_LABEL, LONG_LINE = range(9)
 
-_TAB, _NEWLINE, _RETURN, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _COLON, _E = b"\t\n\r +-.0:e"
 _BYTE_ORDER_MARK = 0xBFBBEF
-_EACH_BYTE = 0x0101010101010101
 _MAX_POWER = 300
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(_MAX_POWER + 1)])
 _MAX_EXACT_POWER = 22
@@ -42,44 +50,10 @@ def name_patterns(names: Sequence[str | None]) -> NDArray[np.int64]:
     return patterns
 
 
-def _load(bits: int) -> Any:
-    """Makes `load(address)`, for an unsigned integer at any alignment."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer())
-        return builder.zext(builder.load(pointer, align=1), ir.IntType(64))
-
-    return intrinsic(lambda typing_context, address: (types.int64(types.int64), emit))
-
-
-def _emit_leading_digits(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """`leading_digits(word)` gives the count of decimal digits that start a word, and their value. No branches."""
-    constant = ir.IntType(64)
-    digits = builder.xor(arguments[0], constant(_ZERO * _EACH_BYTE))
-    above_nine = builder.or_(builder.add(digits, constant(0x76 * _EACH_BYTE)), digits)
-    first_other = builder.cttz(builder.and_(above_nine, constant(0x80 * _EACH_BYTE)), ir.IntType(1)(0))
-    count = builder.lshr(first_other, constant(3))
-    # In two halves, because one shift by 64 is undefined.
-    half_shift = builder.sub(constant(32), builder.shl(count, constant(2)))
-    value = builder.shl(builder.shl(digits, half_shift), half_shift)
-    # Neighbours merge into numbers of two digits, then four, then eight.
-    for bits, scale, mask in (8, 10, 0x00FF00FF00FF00FF), (16, 100, 0x0000FFFF0000FFFF), (32, 10_000, 0xFFFFFFFF):
-        merged = builder.lshr(builder.mul(value, constant((scale << bits) + 1)), constant(bits))
-        value = builder.and_(merged, constant(mask))
-    return context.make_tuple(builder, signature.return_type, [count, value])
-
-
-_byte_at = _load(8)
-_word_at = _load(64)
-_leading_digits = intrinsic(
-    lambda typing_context, word: (types.UniTuple(types.int64, 2)(types.int64), _emit_leading_digits)
-)
-
-
 @helper
 def _append_digits(at: int, number: float) -> tuple[int, float]:
     while True:
-        count, value = _leading_digits(_word_at(at))
+        count, value = leading_digits(word_at(at))
         number = number * _POWERS_OF_TEN[count] + value
         at += count
         if count < 8:
@@ -94,30 +68,30 @@ def _read_number(start: int) -> tuple[int, float]:
     """
     at = start
     sign = 1.0
-    first = _byte_at(at)
-    if first < _POINT:
-        if first != _MINUS and first != _PLUS:
+    first = byte_at(at)
+    if first < POINT:
+        if first != MINUS and first != PLUS:
             return start, 0.0
-        sign = -1.0 if first == _MINUS else 1.0
+        sign = -1.0 if first == MINUS else 1.0
         at += 1
-    if _ZERO <= first <= _ZERO + 9 and _byte_at(at + 1) < _ZERO:
-        point, number = at + 1, float(first - _ZERO)  # Scaled features have one digit before the point.
+    if ZERO <= first <= ZERO + 9 and byte_at(at + 1) < ZERO:
+        point, number = at + 1, float(first - ZERO)  # Scaled features have one digit before the point.
     else:
         point, number = _append_digits(at, 0.0)
-    fraction = point + (_byte_at(point) == _POINT)
+    fraction = point + (byte_at(point) == POINT)
     end, number = _append_digits(fraction, number)
     if (point - at) + (end - fraction) == 0:
         return start, 0.0
     power = fraction - end
-    if _byte_at(end) | 0x20 == _E:
-        mark = _byte_at(end + 1)
-        at = end + 1 + ((mark == _MINUS) | (mark == _PLUS))
+    if byte_at(end) | 0x20 == LETTER_E:
+        mark = byte_at(end + 1)
+        at = end + 1 + ((mark == MINUS) | (mark == PLUS))
         end, exponent = _append_digits(at, 0.0)
         if end == at:
             return start, 0.0
         if exponent > _EXACT_BELOW:
             return end, np.nan
-        power += int(-exponent if mark == _MINUS else exponent)
+        power += int(-exponent if mark == MINUS else exponent)
     if number < _EXACT_BELOW and -_MAX_EXACT_POWER <= power <= 0:
         return end, sign * number / _POWERS_OF_TEN[-power]
     if -_MAX_POWER <= power <= _MAX_POWER:
@@ -131,11 +105,11 @@ def _read_number(start: int) -> tuple[int, float]:
 @helper
 def _read_id(start: int) -> tuple[int, int]:
     """The end of a run of digits and its value, which stops growing at the largest int64."""
-    count, value = _leading_digits(_word_at(start))
+    count, value = leading_digits(word_at(start))
     at = start + count
     if count == 8:
-        while _ZERO <= _byte_at(at) <= _ZERO + 9:
-            digit = _byte_at(at) - _ZERO
+        while ZERO <= byte_at(at) <= ZERO + 9:
+            digit = byte_at(at) - ZERO
             value = _MAX_ID if value > (_MAX_ID - digit) // 10 else value * 10 + digit
             at += 1
     return at, value
@@ -143,12 +117,12 @@ def _read_id(start: int) -> tuple[int, int]:
 
 @helper
 def _is_named(token: int, patterns: NDArray[np.int64], slot: np.uint64) -> bool:
-    if _word_at(token) & patterns[slot, 2] != patterns[slot, 1]:
+    if word_at(token) & patterns[slot, 2] != patterns[slot, 1]:
         return False
     matched = 8
     while matched < patterns[slot, 0]:
         word = np.uint64(matched >> 2)
-        if _word_at(token + matched) & patterns[slot, word + _TWO] != patterns[slot, word + _ONE]:
+        if word_at(token + matched) & patterns[slot, word + _TWO] != patterns[slot, word + _ONE]:
             return False
         matched += 8
     return True
@@ -201,7 +175,7 @@ def parse_lines(
     fault = FINE
     line = token = at = text + start
     while line < text + size and row < labels.shape[0]:
-        if _word_at(at) & 0xFFFFFF == _BYTE_ORDER_MARK:
+        if word_at(at) & 0xFFFFFF == _BYTE_ORDER_MARK:
             at += 3
         for column in range(ids.shape[1]):
             ids[row, column] = 0
@@ -209,9 +183,9 @@ def parse_lines(
         previous = slots
         blank = True
         while True:
-            byte = _byte_at(at)
-            if byte <= _SPACE:
-                if byte != _SPACE and byte != _TAB:
+            byte = byte_at(at)
+            if byte <= SPACE:
+                if byte != SPACE and byte != TAB:
                     break
                 at += 1
                 continue
@@ -222,12 +196,12 @@ def parse_lines(
             if not _is_named(at, patterns, slot):
                 slot = _find_slot(at, patterns, slot)
                 if slot == slots:
-                    while _byte_at(at) > _SPACE and _byte_at(at) != _COLON:
+                    while byte_at(at) > SPACE and byte_at(at) != COLON:
                         at += 1
-                    if at == token or _byte_at(at) != _COLON:
+                    if at == token or byte_at(at) != COLON:
                         fault = BAD_TOKEN
                         break
-                    while _byte_at(at) > _SPACE:
+                    while byte_at(at) > SPACE:
                         at += 1
                     continue
                 successors[previous] = slot
@@ -236,13 +210,13 @@ def parse_lines(
 
             if slot < dense_slot:
                 at, id_ = _read_id(value_start)
-                if at == value_start or _byte_at(at) > _SPACE or id_ >= table_rows:
+                if at == value_start or byte_at(at) > SPACE or id_ >= table_rows:
                     fault = BAD_ID
                     break
                 ids[row, slot] = id_
             else:
                 at, number = _read_number(value_start)
-                if at == value_start or _byte_at(at) > _SPACE:
+                if at == value_start or byte_at(at) > SPACE:
                     fault = BAD_NUMBER if slot == dense_slot else BAD_LABEL
                     break
                 if slot == label_slot:
@@ -264,14 +238,14 @@ def parse_lines(
                 break
             last_seen[slot] = row
             # A branch, unlike arithmetic, lets the processor start on the next token before this byte has loaded.
-            if _byte_at(at) != _SPACE:
+            if byte_at(at) != SPACE:
                 continue
             at += 1
 
         if fault == FINE:
             if at - line > max_line_bytes:
                 fault = LONG_LINE
-            elif byte != _NEWLINE and byte != _RETURN:
+            elif byte != NEWLINE and byte != RETURN:
                 fault = BAD_TOKEN
                 token = at
             elif not blank and labelled and last_seen[label_slot] != row:
@@ -280,7 +254,7 @@ def parse_lines(
                 fault = DENSE_COUNT
         if fault != FINE:
             break
-        at += 2 if byte == _RETURN and _byte_at(at + 1) == _NEWLINE else 1
+        at += 2 if byte == RETURN and byte_at(at + 1) == NEWLINE else 1
         line = at
         lines += 1
         if not blank:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from oarlock.data.tables.chunk import Chunk
 from oarlock.errors import DataError
 
-NO_TEXT = pa.scalar(None, pa.string())
+TEXT = pa.string()
+NO_TEXT = pa.scalar(None, TEXT)
 _EMPTY = pa.scalar("")
+_PLAIN = {kind.id for kind in (TEXT, pa.int32(), pa.int64(), pa.float32(), pa.float64())}
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -37,7 +39,11 @@ def list_lengths(lists: pa.Array) -> NDArray[np.integer]:
 
 
 def lists_of(values: pa.Array, lengths: NDArray[np.integer]) -> pa.ListArray:
-    return pa.ListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32), values)
+    return pa.ListArray.from_arrays(_offsets(lengths), values)
+
+
+def _offsets(lengths: NDArray[np.integer]) -> NDArray[np.int32]:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
 
 
 def only_items(values: pa.Array, lengths: NDArray[np.integer]) -> pa.Array:
@@ -48,6 +54,8 @@ def only_items(values: pa.Array, lengths: NDArray[np.integer]) -> pa.Array:
 def single_values(chunk: Chunk, column: str) -> pa.Array:
     """The column as plain values, with one type for all text. A list of one value is that value."""
     array = chunk.column(column)
+    if array.type.id in _PLAIN:
+        return array
     if is_list(array.type):
         lengths = list_lengths(array)
         if (lengths > 1).any():
@@ -70,6 +78,12 @@ def single_values(chunk: Chunk, column: str) -> pa.Array:
 
 def items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDArray[np.int64]]:
     """The items of the column's lists as a chunk of their own, and the row of each."""
+    parts, offsets = listed_items(chunk, column, separator)
+    return parts, np.repeat(np.arange(len(chunk)), np.diff(offsets))
+
+
+def listed_items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDArray[np.int32]]:
+    """The items of the column's lists as a chunk of their own, and the offsets of the rows among them."""
     array = chunk.column(column)
     if not is_list(array.type):
         array = single_values(chunk, column)
@@ -77,6 +91,13 @@ def items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDAr
             array = pc.split_pattern(array, separator)
         else:
             array = lists_of(array.drop_null(), flags(array.is_valid()).astype(np.int32))
-    rows = np.repeat(np.arange(len(array)), list_lengths(array))
-    batch = pa.record_batch([array.flatten()], names=[column])
-    return Chunk(batch, lambda item: chunk.where(int(rows[item])), decimals=chunk.decimals), rows
+    if isinstance(array.type, pa.ListType) and not array.null_count:
+        offsets = array.offsets.to_numpy()
+        values, offsets = array.values[offsets[0] : offsets[-1]], offsets - offsets[0]
+    else:
+        values, offsets = array.flatten(), _offsets(list_lengths(array))
+
+    def where(item: int) -> str:
+        return chunk.where(int(np.searchsorted(offsets, item, "right")) - 1)
+
+    return Chunk(pa.record_batch([values], names=[column]), where, decimals=chunk.decimals), offsets

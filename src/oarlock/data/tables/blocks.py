@@ -1,18 +1,23 @@
 """Cuts a text file into blocks of whole lines that know their line numbers."""
 
 import codecs
+import re
+from array import array
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from oarlock.data.tables.buffers import bytes_of, room
+from oarlock.data.tables.scans import count_byte, end_of_lines, with_line_feeds
 from oarlock.data.tables.storage import StoredFile
 from oarlock.data.text_blocks import MAX_LINE_BYTES
 from oarlock.errors import DataError
 
 BLOCK_BYTES = 4 << 20
+_LINE = re.compile(rb"[^\n]*\n")
 _UTF16 = 'is UTF-16 text; save it as UTF-8, or pass --encoding utf-16 (in Python, encoding="utf-16")'
 _SIGNATURES = {
     b"\x1f\x8b": "is gzip data; give it a name that ends in .gz",
@@ -39,7 +44,7 @@ class Block:
 
 
 def read_blocks(
-    file: StoredFile, encoding: str, whole: Callable[[bytes], int] = len, size: int | None = None
+    file: StoredFile, encoding: str, whole: Callable[[bytes], int] = len, size: int | None = None, first_line: int = 1
 ) -> Generator[Block]:
     """`whole` says how much of some lines is whole rows, for a format whose rows can span lines."""
     with file.unpacked() as (stream, stored_bytes_read):
@@ -52,46 +57,42 @@ def read_blocks(
             except UnicodeError as error:
                 raise DataError(f"{file.name}: is not {encoding} text ({error}); name its encoding") from error
             if starting:
-                _check_signature(file, text)
+                _check_signature(file, bytes(text[:8]))
                 starting = False
-            if codecs.BOM_UTF8[0] in text:
-                # Joining files end to end leaves byte-order marks at the start of later lines too.
-                text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-            if b"\r" in text:
-                # A carriage return in the last byte may be the first half of CRLF.
-                held = b"\r" if text.endswith(b"\r") and not ended else b""
-                text = _with_line_feeds(text.removesuffix(held)) + held
-            if ended and text and not text.endswith(b"\n"):
-                text += b"\n"
-            lines = text[: text.rfind(b"\n") + 1]
-            unfinished = len(text) - len(lines)
-            lines = lines if ended else lines[: whole(lines)]
-            rest = text[len(lines) :]
+            end = end_of_lines(text)
+            text, unfinished = with_line_feeds(text[:end]), bytes(text[end:])
+            while line < first_line and (above := _LINE.match(text)):
+                text, line = text[above.end() :], line + 1
+            lines = _without_marks(bytes(text))
+            end = len(lines) if ended else whole(lines)
+            lines, rest = lines[:end], lines[end:] + unfinished
             share = 1.0 if ended else min(stored_bytes_read() / max(file.size, 1), 1.0)
-            count = int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))
-            block = Block(lines, file.name, line, count, share, ended)
-            if unfinished > MAX_LINE_BYTES:
-                place = block.place(text.count(b"\n"))
+            block = Block(lines, file.name, line, count_byte(lines, ord("\n")), share, ended)
+            if len(unfinished) > MAX_LINE_BYTES:
+                place = block.place(block.lines + rest.count(b"\n"))
                 raise DataError(f"{place}: is over the limit of {MAX_LINE_BYTES:,} bytes for a line")
             if lines:
                 yield _checked(block)
-            line += count
+            line += block.lines
 
 
-def _with_line_feeds(text: bytes) -> bytes:
-    codes = np.frombuffer(text, np.uint8)
-    if text.endswith(b"\r") or ((codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))).any():
-        return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return text.replace(b"\r", b"")  # Searching for one byte is several times quicker than for two.
+def _extended(start: bytes, stream: Any, count: int) -> tuple[memoryview, bool]:
+    """`start` with `count` more bytes, and whether the stream ended first, in which case so does the last line."""
+    text = bytes_of(room(len(start) + count))
+    text[: len(start)], end = start, len(start)
+    while end < len(text) and (read := stream.readinto(text[end:])):  # A network gives short reads.
+        end += read
+    if end == len(text):
+        return text, False
+    text[end] = ord("\n")
+    return text[: end + (end > 0 and text[end - 1] != ord("\n"))], True
 
 
-def _extended(text: bytes, stream: IO[bytes], count: int) -> tuple[bytes, bool]:
-    """`text` with `count` more bytes, and whether the stream ended first. A network gives short reads."""
-    parts = [text]
-    while count and (part := stream.read(count)):
-        parts.append(part)
-        count -= len(part)
-    return b"".join(parts), count > 0
+def _without_marks(lines: bytes) -> bytes:
+    """Joining files end to end leaves byte-order marks at the start of later lines too."""
+    if codecs.BOM_UTF8[0] not in lines:
+        return lines
+    return lines.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
 
 
 def _check_signature(file: StoredFile, text: bytes) -> None:
@@ -100,10 +101,19 @@ def _check_signature(file: StoredFile, text: bytes) -> None:
             raise DataError(f"{file.name}: {problem}")
 
 
+def _is_utf8(text: bytes) -> bool:
+    """Decoding would allocate up to four times the text."""
+    offsets = pa.py_buffer(array("q", [0, len(text)]))
+    with suppress(pa.ArrowInvalid):
+        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(text)]).validate(full=True)
+        return True
+    return False
+
+
 def _checked(block: Block) -> Block:
     try:
         if (offset := block.text.find(b"\0")) < 0:
-            if not block.text.isascii():
+            if not (block.text.isascii() or _is_utf8(block.text)):
                 block.text.decode()
             return block
     except UnicodeDecodeError as error:

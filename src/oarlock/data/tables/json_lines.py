@@ -1,94 +1,99 @@
-"""JSON Lines. Arrow parses a block that has the expected types, and Python any other."""
+"""JSON Lines. A native loop reads a block of flat rows in which each column has one type, and Python any other."""
 
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
-from numpy.typing import NDArray
 
 from oarlock.data.tables.arrays import is_list
 from oarlock.data.tables.blocks import Block
+from oarlock.data.tables.cells import LINE, LIST, SINGLE
 from oarlock.data.tables.chunk import quote
-from oarlock.data.tables.lines import LineTable
+from oarlock.data.tables.json_kernel import FLOAT, IN_LIST, INTEGER, LONG_INTEGER, TEXT, TRUTH, split_objects
+from oarlock.data.tables.lines import LineTable, Parsed
 from oarlock.data.tables.mixed import column_of
+from oarlock.data.tables.names import FIRST_LINE, SIGNS, NamedCells
+from oarlock.data.tables.numbers import floats_of
 from oarlock.errors import DataError
 
-_EXACT_BELOW = 2.0**53
-_HEAD_BYTES = 8 << 10
+_TYPES = {
+    0: pa.null(),
+    TEXT: pa.string(),
+    TRUTH: pa.bool_(),
+    **dict.fromkeys([INTEGER, LONG_INTEGER, INTEGER | LONG_INTEGER], pa.int64()),
+    **dict.fromkeys([FLOAT, FLOAT | INTEGER], pa.float64()),
+}
+"""By the signs of values that one type holds exactly."""
+_SIGNS = {kind: signs for signs, kind in reversed(_TYPES.items())}
 
 
 class JsonLinesTable(LineTable):
     def _survey(self) -> list[str]:
-        kinds: dict[str, pa.DataType] = {}
+        self._signs: dict[str, int] = {}
         for block in self._opening_blocks():
-            if not kinds and block.first_line == 1 and block.text.lstrip().startswith((b"[", b"{\n")):
+            if not self._signs and block.first_line == 1 and block.text.lstrip().startswith((b"[", b"{\n")):
                 raise DataError(
                     f"{block.file}: is one JSON document; write an object on each line, "
                     'as to_json(orient="records", lines=True) does in pandas'
                 )
-            if not kinds and (head := _head(block)):
-                self._learn(head, kinds)
-            if not kinds or _arrow_parse(block, pa.schema(kinds), "error") is None:
-                self._learn(block, kinds)
-        self._schema = pa.schema(kinds)
-        return list(kinds)
+            for name, signs in self._signs_in(block).items():
+                self._signs[name] = self._signs.get(name, 0) | signs
+            self._limit_columns(len(self._signs))
+        return list(self._signs)
 
-    def _learn(self, block: Block, kinds: dict[str, pa.DataType]) -> None:
+    def _signs_in(self, block: Block) -> dict[str, int]:
+        if objects := self._split(split_objects, block):
+            return dict(zip(objects.codes, objects.facts[:, SIGNS].tolist(), strict=True))
         rows, _, problems = _python_parse(block)
         self._reject(block, problems)
-        names = dict.fromkeys([*kinds, *(name for row in rows for name in row)])
+        names = dict.fromkeys(name for row in rows for name in row)
         self._limit_columns(len(names))
-        for name, column in zip(names, _columns(rows, names), strict=True):
-            if name not in kinds or _items(column).null_count < len(_items(column)):
-                kinds[name] = column.type
+        return {name: _signs_of(column.type) for name, column in zip(names, _columns(rows, names), strict=True)}
 
-    def _parse(self, block: Block, columns: list[str]) -> tuple[pa.RecordBatch, NDArray[np.int64], dict[int, str]]:
+    def _parse(self, block: Block, columns: list[str]) -> Parsed:
         # Every column is parsed, so that the same rows are bad whichever columns are wanted.
-        if (batch := _arrow_parse(block, self._schema, "error" if self._watching else "ignore")) is not None:
-            return batch.select(columns), np.arange(block.lines), {}
+        if objects := self._split(split_objects, block):
+            for name, code in objects.codes.items():
+                if self._watching and name not in self._signs:
+                    self._refuse_new(block.place(objects.facts[code, FIRST_LINE] - 1), name)
+            if arrays := self._typed_columns(objects, columns):
+                return pa.record_batch(arrays, names=columns), objects.rows[:, LINE], {}
         rows, lines, problems = _python_parse(block)
         if self._watching:
-            known = set(self.columns)
             for row, line in zip(rows, lines, strict=True):
-                if not known.issuperset(row):
-                    self._refuse_new(block.place(line), min(row.keys() - known))
+                if not row.keys() <= self._signs.keys():
+                    self._refuse_new(block.place(line), min(row.keys() - self._signs.keys()))
         return pa.record_batch(_columns(rows, columns), names=columns), np.array(lines, np.int64), problems
 
-
-def _head(block: Block) -> Block | None:
-    """The first lines, which mostly show all the types, so that Python need not parse the rest."""
-    text = block.text[: block.text.find(b"\n", _HEAD_BYTES) + 1]
-    return replace(block, text=text, lines=text.count(b"\n")) if text else None
-
-
-def _arrow_parse(block: Block, schema: pa.Schema, other_names: str) -> pa.RecordBatch | None:
-    """The rows, if each line is one object that `schema` holds exactly."""
-    codes = np.frombuffer(block.text, np.uint8)
-    ends = np.flatnonzero(codes == ord("\n"))
-    if not ((codes[ends - 1] == ord("}")).all() and (codes[np.append(0, ends[:-1] + 1)] == ord("{")).all()):
+    def _typed_columns(self, objects: NamedCells, columns: list[str]) -> list[pa.Array] | None:
+        """Each has the type of the start of the data if that holds its values, and else its own if it has one."""
+        sources, kinds = {}, []
+        for name in columns:
+            code = objects.codes.get(name)
+            own = 0 if code is None else int(objects.facts[code, SIGNS])
+            signs = both if (both := own | self._signs[name]) & ~IN_LIST in _TYPES else own
+            if signs & ~IN_LIST not in _TYPES:
+                return None
+            sources[name] = code, LIST if signs & IN_LIST else SINGLE
+            kinds.append(_TYPES[signs & ~IN_LIST])
+        with suppress(pa.ArrowInvalid):  # An integer may be too long.
+            return list(map(_converted, objects.named_columns(sources).values(), kinds))
         return None
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        table = pyarrow.json.read_json(
-            pa.BufferReader(block.text),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.text) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=other_names),
-        )
-        arrays = [column.combine_chunks() for column in table.columns]
-        floats = [values for values in map(_items, arrays) if pa.types.is_floating(values.type)]
-        # So large a float may have been written as an integer.
-        if len(table) == block.lines and all((pc.max(pc.abs(each)).as_py() or 0) < _EXACT_BELOW for each in floats):
-            return pa.record_batch(arrays, names=schema.names)
-    return None
 
 
-def _items(array: pa.Array) -> pa.Array:
-    return _items(array.flatten()) if is_list(array.type) else array
+def _signs_of(kind: pa.DataType) -> int:
+    return IN_LIST | _signs_of(kind.value_type) if is_list(kind) else _SIGNS.get(kind, TEXT)
+
+
+def _converted(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    if is_list(text.type):
+        return pa.ListArray.from_arrays(text.offsets, _converted(text.values, kind))
+    if kind == pa.float64():
+        return pa.array(floats_of(text), from_pandas=bool(text.null_count))
+    return text if kind == text.type else pa.nulls(len(text)) if kind == pa.null() else text.cast(kind)
 
 
 def _columns(rows: list[dict[str, Any]], names: Iterable[str]) -> list[pa.Array]:

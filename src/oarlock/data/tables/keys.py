@@ -6,11 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oarlock.data.tables.arrays import NO_TEXT, flags, items, lists_of, matches, single_values, trimmed
+from oarlock.data.tables.arrays import NO_TEXT, TEXT, flags, listed_items, matches, single_values, trimmed
 from oarlock.data.tables.chunk import Chunk
+from oarlock.data.tables.value_kernels import is_canonical
 
-# ASCII text without these bytes is canonical already: spaces, a point, and the capitals of True and False.
-_SUSPECT_BYTES = b" \t\n\v\f\r\x1c\x1d\x1e\x1f.TF"
 COMBINING = r"[\p{M}\x{1100}-\x{11FF}]"
 _TRUTHS = pa.array(["True", "TRUE", "False", "FALSE"])
 
@@ -18,11 +17,11 @@ _TRUTHS = pa.array(["True", "TRUE", "False", "FALSE"])
 def as_keys(chunk: Chunk, column: str) -> pa.StringArray:
     """The column as text, with null for a missing value. 7, 7.0, "7" and "7.0" all give "7"; "007" stays."""
     array = single_values(chunk, column)
+    if array.type == TEXT:
+        return _canonical(array)
     if pa.types.is_floating(array.type):
         return _float_keys(chunk, column, array)
-    if array.type != pa.string():
-        return _canonical(array.cast(pa.string())) if pa.types.is_decimal(array.type) else array.cast(pa.string())
-    return _canonical(array)
+    return _canonical(array.cast(TEXT)) if pa.types.is_decimal(array.type) else array.cast(TEXT)
 
 
 def as_key_lists(chunk: Chunk, column: str, separator: str | None = None) -> pa.ListArray:
@@ -30,19 +29,18 @@ def as_key_lists(chunk: Chunk, column: str, separator: str | None = None) -> pa.
 
     Text is split at `separator`. Any other single value is a list of one.
     """
-    parts, rows = items(chunk, column, separator)
+    parts, offsets = listed_items(chunk, column, separator)
     keys = as_keys(parts, column)
-    return lists_of(keys.drop_null(), np.bincount(rows[flags(keys.is_valid())], minlength=len(chunk)))
+    if keys.null_count:
+        keys, offsets = keys.drop_null(), np.append(0, flags(keys.is_valid()).cumsum()).astype(np.int32)[offsets]
+    return pa.ListArray.from_arrays(offsets, keys)
 
 
 def _canonical(text: pa.Array) -> pa.Array:
-    if text.null_count == len(text):
+    if text.null_count == len(text) or is_canonical(text):
         return text
     offsets = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
     contents = text.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()
-    none_empty = np.count_nonzero(offsets[1:] == offsets[:-1]) == text.null_count
-    if none_empty and contents.isascii() and not any(byte in contents for byte in _SUSPECT_BYTES):
-        return text
     text = trimmed(text)
     if not (contents.isascii() or unicodedata.is_normalized("NFC", contents.decode(errors="replace"))):
         text = _composed(text)

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice, repeat, zip_longest
 
 from oarlock.data.tables.blocks import Block
 from oarlock.data.tables.chunk import quote, require_distinct
@@ -21,6 +23,8 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _DIGITS = re.compile(r"\d+")
 
 Row = list[str]
+Sample = list[tuple[int, bytes, Row]]
+"""Rows, each with its line and its text."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,9 @@ def find_layout(block: Block, options: Options, header: bool | None) -> Layout |
     """The layout of the file that starts with `block`, or None if it is blank."""
     hint = _EXCEL_HINT.match(block.text)
     text = block.text[hint.end() - 1 :] if hint else block.text
-    splitter = Splitter(options.delimiter or (hint[1].decode() if hint else _find_delimiter(block, options.format)))
-    sample = _sample(splitter, text)
+    sample_by = cache(partial(_sample, text))
+    delimiter = options.delimiter or (hint[1].decode() if hint else _find_delimiter(block, sample_by, options.format))
+    splitter, sample = Splitter(delimiter), sample_by(delimiter)
     if not sample:
         return None
     rows = [fields for _, _, fields in sample]
@@ -59,7 +64,8 @@ def find_layout(block: Block, options: Options, header: bool | None) -> Layout |
     return Layout(splitter, names, written, first_line, _decimals(names, rows, splitter))
 
 
-def _sample(splitter: Splitter, text: bytes) -> list[tuple[int, bytes, Row]]:
+def _sample(text: bytes, delimiter: str) -> Sample:
+    splitter = Splitter(delimiter)
     rows = islice(splitter.rows(text), _SAMPLE_ROWS)
     sample = [(line, row, splitter.fields(row if closed else row.replace(b'"', b"'"))) for line, row, closed in rows]
     return [each for each in sample if any(each[2])]
@@ -70,11 +76,11 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(1, 0))
 
 
-def _find_delimiter(block: Block, format: str | None) -> str:
+def _find_delimiter(block: Block, sample_by: Callable[[str], Sample], format: str | None) -> str:
     """The mark that splits the most rows into the same number of fields."""
     scores = {}
     for mark in (each for each in "\t,;|" if each.encode() in block.text):
-        rows = [fields for _, _, fields in _sample(Splitter(mark), block.text)]
+        rows = [fields for _, _, fields in sample_by(mark)]
         split = [fields for fields in rows if len(fields) > 1]
         # Under a header without a bar, bars in differing numbers, or after figures, join the items of one column.
         if (
@@ -125,25 +131,21 @@ def _is_header(row: Row, below: list[Row]) -> bool | None:
     """Whether `row` is unlike the rows below it, or None where the signs are absent or disagree."""
     if len(row) > 2 and [cell for cell in row if cell] == [str(index) for index in range(sum(map(bool, row)))]:
         return None  # pandas writes this for a frame without names.
-    below = [other for other in below if other != row]
-    word_over_figures = unlike = is_value = alike = False
-    for index, cell in enumerate(row):
-        if cell.lower() in MISSING:
-            continue
-        values = [other[index] for other in below if index < len(other) and other[index].lower() not in MISSING]
-        counts = Counter(values)
-        if _FIGURES.fullmatch(cell) or cell in counts:
-            is_value = True
-        elif 2 * sum(count for value, count in counts.items() if _FIGURES.fullmatch(value)) > len(values):
-            word_over_figures = True
-        elif _DIGITS.search(cell):
+    columns = chain(zip_longest(*(other for other in below if other != row), fillvalue=""), repeat(()))
+    cells = [(cell, column) for cell, column in zip(row, columns, strict=False) if cell.lower() not in MISSING]
+    are_values = [bool(_FIGURES.fullmatch(cell)) or cell in column for cell, column in cells]
+    words = (pair for pair, is_value in zip(cells, are_values, strict=True) if not is_value)
+    unlike = alike = False
+    for cell, column in words:
+        counts = {value: count for value, count in Counter(column).items() if value.lower() not in MISSING}
+        if 2 * sum(count for value, count in counts.items() if _FIGURES.fullmatch(value)) > sum(counts.values()):
+            return None if any(are_values) else True
+        if _DIGITS.search(cell):
             alike |= _DIGITS.sub("0", cell) in {_DIGITS.sub("0", value) for value in counts}
-        elif values:
-            few_categories = len(values) >= _ROWS_TO_KNOW_CATEGORIES * len(counts) / 2 and min(counts.values()) > 1
-            unlike |= few_categories or all(map(_DIGITS.search, counts))
-    if is_value:
-        return None if word_over_figures else False
-    return True if word_over_figures or (unlike and not alike) else None
+        elif counts:
+            few_categories = sum(counts.values()) >= _ROWS_TO_KNOW_CATEGORIES * len(counts) / 2
+            unlike |= (few_categories and min(counts.values()) > 1) or all(map(_DIGITS.search, counts))
+    return False if any(are_values) else (unlike and not alike) or None
 
 
 def _decimals(names: list[str], rows: list[Row], splitter: Splitter) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """Formats with a row on each line that names its own values, and so have no header."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +21,15 @@ SURVEY_BYTES = 16 << 20
 MAX_COLUMNS = 4096
 _CHUNK_CELLS = 1 << 22
 
+Split = TypeVar("Split")
+Parsed: TypeAlias = tuple[pa.RecordBatch, NDArray[np.integer], dict[int, str]]
+"""A block's good rows, the line of each, and what is wrong with each bad line."""
+
 
 class LineTable(FileTable):
     _complete = False
     """Whether the columns are learned from all of the data."""
+    _only: tuple[bytes, tuple[Any, ...], Any] | None = None
 
     def require(self, columns: Sequence[str]) -> None:
         if not set(columns) <= set(self.columns):
@@ -62,6 +67,14 @@ class LineTable(FileTable):
                         return
         self._complete = True
 
+    def _split(self, split: Callable[..., Split], block: Block, *options: Any) -> Split:
+        """Data of one block is split once, for the survey and for every pass, while its text is the same."""
+        if len(self.files) > 1 or block.first_line > 1 or not block.is_last:
+            return split(block, *options)
+        if not (only := self._only) or only[:2] != (block.text, options):
+            only = self._only = block.text, options, split(block, *options)
+        return cast(Split, only[2])
+
     def _limit_columns(self, count: int) -> None:
         if count > MAX_COLUMNS:
             raise DataError(
@@ -85,5 +98,4 @@ class LineTable(FileTable):
             self.options.reject(block.place(min(problems)), problems[min(problems)])
 
     @abstractmethod
-    def _parse(self, block: Block, columns: list[str]) -> tuple[pa.RecordBatch, NDArray[np.int64], dict[int, str]]:
-        """The good rows, the line of each, and what is wrong with each bad line."""
+    def _parse(self, block: Block, columns: list[str]) -> Parsed: ...

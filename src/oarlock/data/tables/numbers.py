@@ -8,14 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from oarlock.data.tables.arrays import NO_TEXT, flags, items, lists_of, matches, single_values, trimmed
+from oarlock.data.tables.arrays import NO_TEXT, TEXT, flags, listed_items, matches, single_values, trimmed
 from oarlock.data.tables.chunk import Chunk
 from oarlock.data.tables.spellings import GROUPING, MISSING, NUMBER, decimal_mark
+from oarlock.data.tables.value_kernels import NO_MARK, plain_numbers
 
 Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _MISSING = pa.array(sorted(MISSING))
+_PLAIN_MARKS = {None: ord("."), ".": ord("."), "?.": ord("."), ",": ord(",")}
 _TRIAL_ROWS = 64
 _TELLING_VALUES = 1000
 
@@ -30,13 +32,17 @@ def as_numbers(chunk: Chunk, column: str, *, return_bad: bool = False) -> Floats
     Any other value that is not a finite number raises DataError, or with `return_bad` is NaN and marked in a mask.
     """
     array = single_values(chunk, column)
-    if array.type == pa.string():
-        values, bad = parse_numbers(array, chunk.decimals.get(column))
-    elif pa.types.is_temporal(array.type):
+    kind = array.type
+    if kind == TEXT:
+        values, bad = _parse_numbers(array, chunk.decimals.get(column))
+    elif pa.types.is_temporal(kind):
         values, bad = np.full(len(array), np.nan), flags(array.is_valid())
     else:
-        values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        bad = np.zeros(len(array), bool)
+        numeric = array if pa.types.is_integer(kind) or kind == pa.float64() else array.cast(pa.float64(), safe=False)
+        values = numeric.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+        bad = np.zeros(len(array), bool) if pa.types.is_floating(kind) and np.isinf(values).any() else None
+    if bad is None:
+        return (values, np.zeros(len(array), bool)) if return_bad else values
     if (infinite := np.isinf(values)).any():
         values, bad = np.where(infinite, np.nan, values), bad | infinite
     if return_bad:
@@ -49,8 +55,8 @@ def as_numbers(chunk: Chunk, column: str, *, return_bad: bool = False) -> Floats
 
 def as_number_lists(chunk: Chunk, column: str, separator: str | None = None) -> pa.ListArray:
     """A list of float64 for each row. A missing list is empty, and a missing item is NaN."""
-    parts, rows = items(chunk, column, separator)
-    return lists_of(pa.array(as_numbers(parts, column)), np.bincount(rows, minlength=len(chunk)))
+    parts, offsets = listed_items(chunk, column, separator)
+    return pa.ListArray.from_arrays(offsets, pa.array(as_numbers(parts, column)))
 
 
 def decimal_of(chunk: Chunk, column: str) -> str | None:
@@ -67,15 +73,33 @@ def without_missing(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), NO_TEXT, text)
 
 
-def parse_numbers(text: pa.Array, decimal: str | None) -> tuple[Floats, Mask]:
-    if decimal in (".", "?.", None) or not pc.any(pc.match_substring(text, ".")).as_py():
+def floats_of(text: pa.Array) -> Floats:
+    """Text that has only numbers as programs write them, with NaN for null."""
+    values, unread, _ = plain_numbers(text, ord("."))
+    if unread:
+        rest = np.flatnonzero(np.isinf(values))
+        values[rest] = text.take(rest).cast(pa.float64())
+    return values
+
+
+def _parse_numbers(text: pa.Array, decimal: str | None) -> tuple[Floats, Mask | None]:
+    """Also the values that are no numbers, if there may be any."""
+    mark = _PLAIN_MARKS.get(decimal, NO_MARK)
+    values, unread, marked = plain_numbers(text, mark)
+    if not unread:
+        return values, None
+    bad, rest = np.zeros(len(text), bool), np.flatnonzero(np.isinf(values))
+    if mark == ord("."):
         with suppress(pa.ArrowInvalid):
             # A cast that fails is slow, as it words an error for each value.
-            text.slice(0, _TRIAL_ROWS).cast(pa.float64())
-            return text.cast(pa.float64()).to_numpy(zero_copy_only=False), np.zeros(len(text), bool)
-    encoded = text.dictionary_encode(null_encoding="encode")
-    values, bad = _parse_spelled(encoded.dictionary, decimal)
-    return values[encoded.indices.to_numpy()], bad[encoded.indices.to_numpy()]
+            text.take(rest[:_TRIAL_ROWS]).cast(pa.float64())
+            values[rest] = text.take(rest).cast(pa.float64())
+            return values, bad
+    if marked and decimal not in NUMBER:
+        rest = np.arange(len(text))  # The values that were read have a say in which mark it is.
+    encoded = text.take(rest).dictionary_encode(null_encoding="encode")
+    values[rest], bad[rest] = (each[encoded.indices.to_numpy()] for each in _parse_spelled(encoded.dictionary, decimal))
+    return values, bad
 
 
 def _parse_spelled(text: pa.Array, decimal: str | None) -> tuple[Floats, Mask]:

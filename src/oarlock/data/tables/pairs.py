@@ -1,186 +1,148 @@
 """Slot text, libsvm and libffm: lines of `name:value` words."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from oarlock.data.tables.arrays import flags
 from oarlock.data.tables.blocks import Block
-from oarlock.data.tables.lines import LineTable
-from oarlock.data.tables.tokens import Indices, Tokens, spread
+from oarlock.data.tables.cells import KEY, LINE, LIST, SINGLE, SINGLE_OR_ZERO, VALUE
+from oarlock.data.tables.lines import LineTable, Parsed
+from oarlock.data.tables.names import FIRST_LINE, SIGNS, VALUED_LINE, NamedCells
+from oarlock.data.tables.pair_kernel import LABEL, LIBFFM, LIBSVM, OTHER_INDEX, QID, REPEATED, SLOTS, split_pairs
 
 MOST_LIBSVM_COLUMNS = 1024
-_NO_WORDS = np.zeros(0, np.int64)
-
-
-class _Rows:
-    """The good lines of a block, as a label (in the formats that have one) and pairs."""
-
-    def __init__(self, block: Block, labelled: bool, check: Callable[[Tokens], dict[int, str]]) -> None:
-        words = Tokens.split(block.text, comments=labelled)
-        is_label = words.leads_line & (words.colons == words.ends) if labelled else np.zeros(len(words.lines), bool)
-        self.labels, self.pairs = words[is_label], words[~is_label]
-        self.problems = check(self.pairs)
-        good = np.bincount(words.lines, minlength=block.lines) > 0
-        good[list(self.problems)] = False
-        self.labels, self.pairs = self.labels[good[self.labels.lines]], self.pairs[good[self.pairs.lines]]
-        self.lines = np.flatnonzero(good)
-        self._row_of_line = np.cumsum(good) - 1
-        self._rows = self._row_of_line[self.pairs.lines]
-
-    def label(self) -> pa.Array:
-        text, rows = self.labels.between(self.labels.starts, self.labels.ends), self._row_of_line[self.labels.lines]
-        return spread(text, np.arange(len(rows)), rows, len(self.lines), listed=False)
-
-    def column(self, values: pa.Array, words: Indices, listed: bool) -> pa.Array:
-        return spread(values, words, self._rows, len(self.lines), listed)
 
 
 class _PairTable(LineTable):
-    _labelled = True
+    _form: int
 
     def _survey(self) -> list[str]:
         self._listed: dict[str, bool] = {}
         self._valued: set[str] = set()
-        has_label = False
+        labelled = False
         for block in self._opening_blocks():
-            rows = _Rows(block, self._labelled, self._check)
-            self._reject(block, rows.problems)
-            has_label |= bool(len(rows.labels.lines))
-            self._learn(rows.pairs)
-        return ["label"] * has_label + self._names()
+            pairs, problems = self._split(split_pairs, block, self._form, self._enough_names([]))
+            self._reject(block, problems)
+            labelled |= bool(pairs.facts[LABEL, FIRST_LINE])
+            self._learn(pairs)
+        return ["label"] * labelled + self._names()
 
-    def _learn(self, pairs: Tokens) -> None:
-        self._limit_columns(max(len(pairs.names.dictionary), len(self._listed)))
-        for name, words in pairs.by_name.items():
-            self._listed[name] = self._listed.get(name, False) or not np.diff(pairs.lines[words]).all()
+    def _enough_names(self, columns: list[str]) -> int | None:
+        """How many of a block's names these columns need to have told apart, if not all."""
+        return None
+
+    def _learn(self, pairs: NamedCells) -> None:
+        for name, signs in _by_name(pairs, SIGNS).items():
+            self._listed[name] = self._listed.get(name, False) or signs == REPEATED
+        self._limit_columns(len(self._listed))
 
     def _names(self) -> list[str]:
         return list(self._listed)
 
-    def _parse(self, block: Block, columns: list[str]) -> tuple[pa.RecordBatch, NDArray[np.int64], dict[int, str]]:
-        rows = _Rows(block, self._labelled, self._check)
-        if self._watching:
-            for column_name, words in self._unread(rows.pairs).items():
-                for word in np.flatnonzero(words)[:1]:
-                    name = column_name.format(rows.pairs.names[word].as_py())
-                    self._refuse_new(block.place(int(rows.pairs.lines[word])), name)
-        column = self._maker(rows)
-        arrays = [rows.label() if self._labelled and name == "label" else column(name) for name in columns]
-        return pa.record_batch(arrays, names=columns), rows.lines, rows.problems
+    def _parse(self, block: Block, columns: list[str]) -> Parsed:
+        pairs, problems = self._split(split_pairs, block, self._form, self._enough_names(columns))
+        if self._watching and (unread := self._unread(pairs)):
+            name = min(unread, key=unread.__getitem__)
+            self._refuse_new(block.place(unread[name] - 1), name)
+        arrays = self._columns(pairs, columns)
+        return pa.record_batch([arrays[name] for name in columns], names=columns), pairs.rows[:, LINE], problems
 
-    def _unread(self, pairs: Tokens) -> dict[str, NDArray[np.bool_]]:
-        """The words that no column holds, by the column that they need, in which {} is the word's name."""
-        return {"{}": pairs.named_outside(self._listed)}
+    def _unread(self, pairs: NamedCells) -> dict[str, int]:
+        """The columns that the block needs and the table lacks, each with its first line, from 1."""
+        return {name: line for name, line in _by_name(pairs, FIRST_LINE).items() if name not in self._listed}
 
-    @abstractmethod
-    def _check(self, pairs: Tokens) -> dict[int, str]:
-        """What is wrong with each bad line."""
+    def _source(self, pairs: NamedCells, name: str) -> tuple[int | None, int]:
+        """A name's code, if the block has it, and its shape."""
+        code = pairs.codes.get(name)
+        return code, LIST if self._listed.get(name) or (code is not None and pairs.facts[code, SIGNS]) else SINGLE
 
     @abstractmethod
-    def _maker(self, rows: _Rows) -> Callable[[str], pa.Array]:
-        """A function that makes the column with a given name."""
+    def _columns(self, pairs: NamedCells, names: list[str]) -> dict[str, pa.Array]: ...
 
 
 class SlotTable(_PairTable):
-    _labelled = False
+    _form = SLOTS
 
-    def _check(self, pairs: Tokens) -> dict[int, str]:
-        return pairs.problems(~pairs.is_pair, "is not a name:value pair")
-
-    def _maker(self, rows: _Rows) -> Callable[[str], pa.Array]:
-        words = rows.pairs.by_name
-        return lambda name: rows.column(rows.pairs.values, words.get(name, _NO_WORDS), self._listed[name])
+    def _columns(self, pairs: NamedCells, names: list[str]) -> dict[str, pa.Array]:
+        return pairs.named_columns({name: self._source(pairs, name) for name in names})
 
 
 class LibsvmTable(_PairTable):
     """A column for each index, in which absence is 0, or for wide data the lists `index` and `value`."""
 
+    _form = LIBSVM
+
     def require(self, columns: Sequence[str]) -> None:
         super().require([name for name in columns if name not in ("index", "value") and not name.isdecimal()])
 
-    def _learn(self, pairs: Tokens) -> None:
-        if not self._valued and self._not_ones(pairs).any():
+    def _enough_names(self, columns: list[str]) -> int | None:
+        return None if any(map(str.isdecimal, columns)) else MOST_LIBSVM_COLUMNS + 1
+
+    def _learn(self, pairs: NamedCells) -> None:
+        if pairs.facts[OTHER_INDEX:, VALUED_LINE].any():
             self._valued.add("value")
+        if pairs.facts[QID, FIRST_LINE]:
+            self._listed["qid"] = False
         if len(self._listed) <= MOST_LIBSVM_COLUMNS + 1:
-            names = pairs.names.dictionary  # More than these would only confirm that the data is wide.
-            self._listed |= dict.fromkeys(names[: MOST_LIBSVM_COLUMNS + 2].to_pylist(), False)
-            if names.index("qid").as_py() >= 0:
-                self._listed["qid"] = False
+            # More than these would only confirm that the data is wide.
+            self._listed |= dict.fromkeys(islice(pairs.codes, MOST_LIBSVM_COLUMNS + 1), False)
 
     def _names(self) -> list[str]:
-        indices = sorted(self._listed.keys() - {"qid"}, key=lambda name: (len(name), name))
+        indices = self._listed.keys() - {"qid"}
         wide = len(indices) > MOST_LIBSVM_COLUMNS
-        return ["qid"] * ("qid" in self._listed) + (["index", *self._valued] if wide else indices)
+        return ["qid"] * ("qid" in self._listed) + (["index", *self._valued] if wide else _in_order(indices))
 
-    def _not_ones(self, pairs: Tokens) -> NDArray[np.bool_]:
-        return pairs.other_than_one(~flags(pc.equal(pairs.names.dictionary, "qid").take(pairs.names.indices)))
-
-    def _unread(self, pairs: Tokens) -> dict[str, NDArray[np.bool_]]:
+    def _unread(self, pairs: NamedCells) -> dict[str, int]:
         if "index" not in self.columns:
-            return super()._unread(pairs)
-        return {} if self._valued else {"value": self._not_ones(pairs)}
+            line = 0 if "qid" in self._listed else int(pairs.facts[QID, FIRST_LINE])
+            return super()._unread(pairs) | ({"qid": line} if line else {})
+        lines = pairs.facts[OTHER_INDEX:, VALUED_LINE]
+        return {"value": int(lines[lines > 0].min())} if not self._valued and lines.any() else {}
 
-    def _check(self, pairs: Tokens) -> dict[int, str]:
-        names, codes = pairs.names.dictionary, pairs.names.indices.fill_null(-1).to_numpy()
-        known = np.append(flags(pc.or_(pc.ascii_is_decimal(names), pc.equal(names, "qid"))), False)
-        places = pairs.lines * len(known) + codes % len(known)
-        order = np.argsort(places, kind="stable")
-        repeated = np.zeros(len(places), bool)
-        repeated[order[1:]] = np.diff(places[order]) == 0
-        malformed = ~(pairs.is_pair & known[codes]) | (pairs.colons + 1 == pairs.ends)
-        return pairs.problems(repeated, "repeats an index") | pairs.problems(malformed, "is not INDEX:VALUE")
-
-    def _maker(self, rows: _Rows) -> Callable[[str], pa.Array]:
-        pairs = rows.pairs
-
-        def column(name: str) -> pa.Array:
-            codes = pairs.names.indices.to_numpy()
-            if name in ("index", "value"):
-                words = np.flatnonzero(codes != pairs.names.dictionary.index("qid").as_py())
-                return rows.column(pairs.values if name == "value" else pairs.names.dictionary_decode(), words, True)
-            values = rows.column(pairs.values, pairs.by_name.get(name, _NO_WORDS), False)
-            return values if name == "qid" else values.fill_null("0")
-
-        return column
+    def _columns(self, pairs: NamedCells, names: list[str]) -> dict[str, pa.Array]:
+        sources = {name: (pairs.codes.get(name), SINGLE_OR_ZERO) for name in names if name.isdecimal()}
+        sources |= {name: (code, SINGLE) for name, code in (("label", LABEL), ("qid", QID)) if name in names}
+        every_index = np.where(np.arange(len(pairs.facts)) < OTHER_INDEX, -1, 0)
+        spans = {name: span for name, span in (("index", KEY), ("value", VALUE)) if name in names}
+        lists = {name: pairs.columns(every_index, [LIST], span)[0] for name, span in spans.items()}
+        return pairs.named_columns(sources) | lists
 
 
 class LibffmTable(_PairTable):
     """For each field F, the column `F` has its features, and `F_value` their values unless all of them are 1."""
 
+    _form = LIBFFM
+
     def require(self, columns: Sequence[str]) -> None:
         super().require([name for name in columns if not name.removesuffix("_value").isdecimal()])
 
-    def _learn(self, pairs: Tokens) -> None:
+    def _learn(self, pairs: NamedCells) -> None:
         super()._learn(pairs)
-        self._valued.update(pairs.names.filter(self._newly_valued(pairs)).unique().to_pylist())
+        self._valued.update(name for name, line in _by_name(pairs, VALUED_LINE).items() if line)
 
-    def _newly_valued(self, pairs: Tokens) -> NDArray[np.bool_]:
-        return pairs.after_colon.other_than_one(pairs.named_outside(self._valued))
-
-    def _unread(self, pairs: Tokens) -> dict[str, NDArray[np.bool_]]:
-        return super()._unread(pairs) | {"{}_value": self._newly_valued(pairs)}
+    def _unread(self, pairs: NamedCells) -> dict[str, int]:
+        lines = _by_name(pairs, VALUED_LINE).items()
+        return super()._unread(pairs) | {f"{name}_value": at for name, at in lines if at and name not in self._valued}
 
     def _names(self) -> list[str]:
-        fields = sorted(self._listed, key=lambda name: (len(name), name))
+        fields = _in_order(self._listed)
         return [name for field in fields for name in [field, f"{field}_value"][: 1 + (field in self._valued)]]
 
-    def _check(self, pairs: Tokens) -> dict[int, str]:
-        rest, numbered = pairs.after_colon, pc.ascii_is_decimal(pairs.names.dictionary).take(pairs.names.indices)
-        good = flags(numbered) & rest.is_pair & (rest.colons + 1 < rest.ends)
-        return pairs.problems(~good, "is not FIELD:FEATURE:VALUE")
+    def _columns(self, pairs: NamedCells, names: list[str]) -> dict[str, pa.Array]:
+        keys = {name: self._source(pairs, name) for name in names if name.isdecimal()}
+        values = {name: self._source(pairs, name.removesuffix("_value")) for name in names if name not in keys}
+        if "label" in values:
+            values["label"] = LABEL, SINGLE
+        return pairs.named_columns(keys, KEY) | pairs.named_columns(values)
 
-    def _maker(self, rows: _Rows) -> Callable[[str], pa.Array]:
-        words, rest = rows.pairs.by_name, rows.pairs.after_colon
-        features = rest.between(rest.starts, rest.colons)
 
-        def column(name: str) -> pa.Array:
-            field = name.removesuffix("_value")
-            values = features if field == name else rest.values
-            return rows.column(values, words.get(field, _NO_WORDS), self._listed.get(field, False))
+def _by_name(pairs: NamedCells, fact: int) -> Mapping[str, int]:
+    facts = pairs.facts[:, fact].tolist()
+    return {name: facts[code] for name, code in pairs.codes.items()}
 
-        return column
+
+def _in_order(numerals: Iterable[str]) -> list[str]:
+    return sorted(numerals, key=lambda name: (len(name), name))

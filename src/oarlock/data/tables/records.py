@@ -3,16 +3,14 @@
 import re
 from collections.abc import Generator
 
-import numpy as np
-
+from oarlock.data.tables.scans import has_strict_quotes
 from oarlock.data.text_blocks import MAX_LINE_BYTES
-
-_QUOTE = ord('"')
 
 
 class Splitter:
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter.encode()
+        self._spaces = b" \t\v\f\x1c\x1d\x1e\x1f".replace(self.delimiter, b"")
         mark = re.escape(self.delimiter)
         pad = b"" if delimiter == " " else b" *+"
         quoted = rb'%b"((?:[^"]++|"")*+)"%b(?=[%b\n])' % (pad, pad, mark)
@@ -23,21 +21,10 @@ class Splitter:
         row = rb"%b(?:%b%b)*+\n" % (field, mark, field)
         self._row = re.compile(row)
         self._rows = re.compile(rb'(?:[^"\n]*+\n|%b)*+' % row)
-        self._beside_quote = np.isin(np.arange(256), list(self.delimiter + b'\n"'))
-
-    def is_strict(self, text: bytes) -> bool:
-        """Whether the quotes follow RFC 4180, which is all that Arrow reads correctly."""
-        if b'"' not in text:
-            return True
-        codes = np.frombuffer(text, np.uint8)
-        quotes = np.flatnonzero(codes == _QUOTE)
-        # The byte before the first is taken to be the last, which is a line feed.
-        before, after = codes[quotes[::2] - 1], codes[quotes[1::2] + 1]
-        return len(before) == len(after) and bool((self._beside_quote[before] & self._beside_quote[after]).all())
 
     def whole(self, text: bytes) -> int:
         """The length of `text` without a last row whose quote is still open."""
-        if self.is_strict(text):
+        if has_strict_quotes(text, self.delimiter):
             return len(text)
         end = 0
         while (rows := self._rows.match(text, end)) and len(text) - (end := rows.end()) > MAX_LINE_BYTES:
@@ -47,7 +34,7 @@ class Splitter:
     def rows(self, text: bytes) -> Generator[tuple[int, bytes, bool]]:
         """Each row's line (the first is 0), its text, and whether its quotes close. Blank rows are left out."""
         start = line = 0
-        filler = self.delimiter + b' \t"'
+        filler = self.delimiter + self._spaces + b'"'
         while start < len(text):
             end, closed, lines = text.index(b"\n", start), True, 1
             if b'"' in (row := text[start:end]):
@@ -63,7 +50,9 @@ class Splitter:
     def fields(self, row: bytes) -> list[str]:
         """The trimmed fields of a row whose quotes close."""
         if b'"' not in row:
-            return [field.strip() for field in row.decode().split(self.delimiter.decode())]
+            fields = row.decode().split(self.delimiter.decode())
+            bare = row.isascii() and row.translate(None, self._spaces) == row
+            return fields if bare else list(map(str.strip, fields))
         found = self._field.findall(row + b"\n")
         return [(bare or quoted.replace(b'""', b'"')).decode().strip() for quoted, bare in found]
 

@@ -1,7 +1,7 @@
 """How people write numbers and missing values. The patterns suit both Python and Arrow."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", "-"])
 """In lower case."""
@@ -19,9 +19,15 @@ NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 """By decimal mark."""
 
 _WITH_POINT, _WITH_COMMA = re.compile(NUMBER["."]), re.compile(NUMBER[","])
+_POINT_IN_GROUPS = re.compile(f"[.{GROUPING}][0-9]{{3}}[.{GROUPING}]")
 
 
-def decimal_mark(values: Iterable[str]) -> str | None:
+def decimal_mark(values: Sequence[str]) -> str | None:
     """The mark shown by most of the values that can be read in one way only: 1,5 and 1.234,5, but not 1,234."""
-    lead = sum(bool(_WITH_POINT.match(v)) - bool(_WITH_COMMA.match(v)) for v in values if "." in v or "," in v)
+    text = "\n".join(values)
+    if "," not in text and "." not in text:
+        return None
+    votes = (bool(_WITH_POINT.match(v)) - bool(_WITH_COMMA.match(v)) for v in values if "." in v or "," in v)
+    # Where no value can show a comma, the first that shows a point settles it.
+    lead = sum(votes) if "," in text or _POINT_IN_GROUPS.search(text) else any(votes)
     return None if lead == 0 else "." if lead > 0 else ","

@@ -14,6 +14,7 @@ from oarlock.data.tables.storage import StoredFile
 from oarlock.errors import DataError
 
 _THREADS = 2
+_THREADED_BYTES = 1 << 20  # Less is read sooner than threads start.
 _FINGERPRINT_BYTES = 16 << 10
 
 Piece: TypeAlias = tuple[Callable[[], Chunk], float]
@@ -112,7 +113,8 @@ class FileTable(Table):
                 done += file.size
 
         with closing(pieces()) as work:
-            yield from map_ahead(lambda piece: replace(piece[0](), fraction=piece[1]), work, _THREADS)
+            threads = _THREADS if self.stored_bytes > _THREADED_BYTES else 0
+            yield from map_ahead(lambda piece: replace(piece[0](), fraction=piece[1]), work, threads)
 
     @abstractmethod
     def _survey(self) -> list[str]:

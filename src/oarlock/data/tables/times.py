@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oarlock.data.tables.arrays import NO_TEXT, flags, matches, single_values
+from oarlock.data.tables.arrays import NO_TEXT, TEXT, flags, matches, single_values
 from oarlock.data.tables.chunk import Chunk
 from oarlock.data.tables.numbers import Floats, Mask, as_numbers, without_missing
 
@@ -56,8 +56,10 @@ def as_times(
     else:
         if pa.types.is_floating(array.type):
             array = pa.array(np.round(array.to_numpy(zero_copy_only=False).astype(np.float64), 6), from_pandas=True)
-        text = without_missing(array.cast(pa.string()))
-        seconds, present = _from_text(text, day_first), flags(text.is_valid())
+        text = array.cast(TEXT)
+        if (seconds := _from_iso(text)) is None:
+            seconds = _from_text(text := without_missing(text), day_first)
+        present = flags(text.is_valid())
     bad = present & np.isnan(seconds)
     if return_bad:
         return seconds, bad
@@ -90,15 +92,24 @@ def shown_order(text: str) -> tuple[bool, bool]:
 
 def _from_timestamps(array: pa.Array) -> Floats:
     array = array.cast(pa.timestamp("ms")) if pa.types.is_date(array.type) else array
-    whole, part = np.divmod(array.cast(pa.int64()).fill_null(0).to_numpy(), _TICKS[array.type.unit])
-    return np.where(flags(array.is_valid()), whole + part / _TICKS[array.type.unit], np.nan)
+    counts, ticks = array.view(pa.int64()), _TICKS[array.type.unit]
+    counts = (counts.fill_null(0) if array.null_count else counts).to_numpy()
+    whole = counts // ticks  # Many times quicker than `divmod`.
+    seconds: Floats = whole + (counts - whole * ticks) / ticks
+    return np.where(flags(array.is_valid()), seconds, np.nan) if array.null_count else seconds
+
+
+def _from_iso(text: pa.Array) -> Floats | None:
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            text.drop_null()[:_TRIAL_ROWS].cast(pa.timestamp("us", zone))  # A failing cast of everything is slow.
+            return _from_timestamps(text.cast(pa.timestamp("us", zone)))
+    return None
 
 
 def _from_text(text: pa.Array, day_first: bool | None) -> Floats:
-    for zone in (None, "UTC"):
-        with suppress(pa.ArrowInvalid):
-            text.drop_null().slice(0, 1).cast(pa.timestamp("us", zone))  # A failing cast of everything is slow.
-            return _from_timestamps(text.cast(pa.timestamp("us", zone)))
+    if (seconds := _from_iso(text)) is not None:
+        return seconds
     counted = pc.if_else(matches(text, r"^\d{9,}(\.\d+)?$|^\d(\.\d+)?e\+?\d+$"), text, NO_TEXT)
     counts = as_numbers(Chunk(pa.record_batch([counted], names=["count"])), "count", return_bad=True)[0]
     seconds = np.full(len(text), np.nan)

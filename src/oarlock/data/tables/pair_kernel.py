@@ -140,11 +140,8 @@ def _split(
                     if form != SLOTS and not facts[code, VALUED_LINE] and not _is_one(before_value + 1, end):
                         facts[code, VALUED_LINE] = line + 1
                     new = np.uint64(cell)
-                    cells[new, CODE], cells[new, VALUE], cells[new, VALUE + 1] = (
-                        code,
-                        before_value + 1 - text,
-                        end - text,
-                    )
+                    cells[new, CODE] = code
+                    cells[new, VALUE], cells[new, VALUE + 1] = before_value + 1 - text, end - text
                     if form != SLOTS:
                         cells[new, KEY], cells[new, KEY + 1] = key - text, before_value - text
                     cell += 1

@@ -57,8 +57,8 @@ def as_times(
         if pa.types.is_floating(array.type):
             array = pa.array(np.round(array.to_numpy(zero_copy_only=False).astype(np.float64), 6), from_pandas=True)
         text = array.cast(TEXT)
-        if (seconds := _from_iso(text)) is None:
-            seconds = _from_text(text := without_missing(text), day_first)
+        exact = _from_iso(text)
+        seconds = _from_text(text := without_missing(text), day_first) if exact is None else exact
         present = flags(text.is_valid())
     bad = present & np.isnan(seconds)
     if return_bad:

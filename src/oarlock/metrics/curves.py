@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from oarlock.errors import DataError, FeedError
-from oarlock.metrics.base import Metric, Tally, row_weights
-from oarlock.metrics.binary import BinaryTally, positive_rows
+from oarlock.errors import DataError
+from oarlock.metrics.base import Metric, Tally
+from oarlock.metrics.binary import BinaryTally
 from oarlock.metrics.custom import Custom
 from oarlock.metrics.means import ratio
-from oarlock.metrics.ordering import by_score
+from oarlock.metrics.ordering import ascending, run_starts
 
 if TYPE_CHECKING:
     from oarlock.graph import Value
@@ -22,27 +21,16 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 
-def class_weights(
-    scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None
-) -> tuple[NDArray[Any], Floats, Floats]:
-    """The flat scores, and each row's weight as a positive and as a negative."""
-    flat, positive = np.ravel(scores), positive_rows(np.ravel(labels))
-    if len(flat) != len(positive):
-        raise FeedError(f"a metric needs one label per score, but got {len(positive)} labels for {len(flat)} scores")
-    amounts = row_weights([] if weights is None else [weights], len(flat)).astype(np.float64, copy=False)
-    positives = amounts * positive
-    return flat, positives, amounts - positives
-
-
 def _at_thresholds(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
-    """The weight of the positives and of the negatives at or above each distinct score, from the highest down."""
-    flat, positives, negatives = class_weights(scores, labels, weights)
-    if not flat.size or np.isnan(flat).any():
+    """The weight of the positives and of the negatives at or above each distinct score, from 0 and the highest."""
+    if not (rows := ascending(scores, labels, weights)):
         return np.zeros(1), np.zeros(1)
-    order = by_score(flat)[::-1]
-    ordered = flat[order]
-    ends = np.append(ordered[1:] != ordered[:-1], True)
-    return positives[order].cumsum()[ends], negatives[order].cumsum()[ends]
+    _, ordered, positives, negatives = rows
+    ends, sums = np.append(True, run_starts(ordered)[::-1]), np.zeros((2, len(ordered) + 1))
+    sums[0, 1:], sums[1, 1:] = positives[::-1], negatives[::-1]
+    sums.cumsum(1, out=sums)
+    true, false = sums.compress(ends, 1)
+    return true, false
 
 
 def roc_curve(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
@@ -50,14 +38,15 @@ def roc_curve(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = 
     true, false = _at_thresholds(scores, labels, weights)
     if not (true[-1] and false[-1]):
         return np.empty(0), np.empty(0)
-    return np.append(0, false / false[-1]), np.append(0, true / true[-1])
+    return np.divide(false, false[-1], false), np.divide(true, true[-1], true)
 
 
 def pr_auc(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> float:
     """`PRAUC` of arrays."""
     true, false = _at_thresholds(scores, labels, weights)
-    precision = np.divide(true, true + false, out=np.zeros_like(true), where=true > 0)
-    return ratio(float((np.diff(true, prepend=0) * precision).sum()), float(true[-1]))
+    precision = np.add(true, false, false)
+    np.divide(true, precision, out=precision, where=true > 0)
+    return ratio(float(np.einsum("i,i", np.diff(true), precision[1:])), float(true[-1]))
 
 
 class PRAUC(Custom):
@@ -114,16 +103,14 @@ def calibration_curve(
     """The mean probability and label in each quantile of the probabilities. Equal ones share a bin."""
     if bins < 1:
         raise DataError(f"a calibration curve needs at least 1 bin, not {bins}")
-    flat, positives, negatives = class_weights(probabilities, labels, weights)
-    if not flat.size or not math.isfinite(flat.sum(dtype=np.float64)):
+    if not (rows := ascending(probabilities, labels, weights)) or np.isinf(rows.scores[[0, -1]]).any():
         return []
-    order = by_score(flat)
-    flat, positives, amounts = flat.take(order), positives.take(order), (positives + negatives).take(order)
+    flat, positives, amounts = rows.scores, rows.positives, rows.positives + rows.negatives
     cuts = flat.searchsorted(np.quantile(flat, np.linspace(0, 1, bins + 1)[1:-1]), "right")
     edges = np.unique([0, *cuts, len(flat)])
-    sums = (np.add.reduceat(each, edges[:-1]).tolist() for each in (amounts * flat, positives, amounts))
+    sums = (np.add.reduceat(each, edges[:-1], dtype=float).tolist() for each in (amounts * flat, positives, amounts))
     return [
-        CalibrationBin(predicted / total, observed / total, rows)
-        for predicted, observed, total, rows in zip(*sums, np.diff(edges).tolist(), strict=True)
+        CalibrationBin(predicted / total, observed / total, count)
+        for predicted, observed, total, count in zip(*sums, np.diff(edges).tolist(), strict=True)
         if total
     ]

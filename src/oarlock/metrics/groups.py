@@ -11,31 +11,23 @@ from numpy.typing import ArrayLike, NDArray
 from oarlock.errors import FeedError
 from oarlock.graph import Value
 from oarlock.metrics.base import row_weights
-from oarlock.metrics.curves import class_weights
 from oarlock.metrics.custom import Custom
 from oarlock.metrics.means import ratio
-from oarlock.metrics.ordering import by_group, by_score, run_starts
+from oarlock.metrics.ordering import ascending, by_group, run_starts
 
 
 def group_auc(scores: ArrayLike, labels: ArrayLike, groups: ArrayLike, weights: ArrayLike | None = None) -> float:
     """`GroupAUC` of arrays."""
-    flat, positives, negatives = class_weights(scores, labels, weights)
-    if len(keys := np.ravel(groups)) != len(flat):
-        raise FeedError(f"a metric needs one group per score, but got {len(keys)} groups for {len(flat)} scores")
-    if not flat.size or np.isnan(flat).any():
+    from oarlock.metrics.kernels import weighted_aucs
+
+    rows, keys = ascending(scores, labels, weights), np.ravel(groups)
+    if len(keys) != np.size(scores):
+        raise FeedError(f"a metric needs one group per score, but got {len(keys)} groups for {np.size(scores)} scores")
+    if not rows:
         return math.nan
-    ascending = by_score(flat)
-    order = ascending[by_group(keys[ascending])]
-    new_group = run_starts(keys[order])
-    ties = np.flatnonzero(new_group | run_starts(flat[order]))
-    positives, negatives = (np.add.reduceat(each[order], ties) for each in (positives, negatives))
-    firsts, group = np.flatnonzero(new_group[ties]), new_group[ties].cumsum() - 1
-    below = negatives.cumsum() - negatives
-    wins = np.add.reduceat(positives * (below - below[firsts][group] + negatives / 2), firsts)
-    positives, negatives = (np.add.reduceat(each, firsts) for each in (positives, negatives))
-    mixed = (pairs := positives * negatives) > 0
-    sizes = (positives + negatives)[mixed]
-    return ratio(float((sizes * wins[mixed] / pairs[mixed]).sum()), float(sizes.sum()))
+    order = by_group(keys := keys.take(rows.order))
+    ordered, positives, negatives = (each.take(order) for each in rows[1:])
+    return ratio(*weighted_aucs(_edges(keys.take(order)), run_starts(ordered), positives, negatives))
 
 
 class GroupAUC(Custom):
@@ -69,6 +61,10 @@ def _pair_ratio(*arrays: NDArray[Any]) -> float:
     order = by_group(queries)
     weights = row_weights(arrays[3:], len(scores))
     scores, labels, weights = (each.take(order).astype(np.float64, copy=False) for each in (scores, labels, weights))
-    edges = np.append(np.flatnonzero(run_starts(queries[order])), len(order))
-    right, wrong = ordered_pairs(scores, labels, weights, edges)
+    right, wrong = ordered_pairs(scores, labels, weights, _edges(queries.take(order)))
     return right / wrong if wrong else math.inf if right else math.nan
+
+
+def _edges(keys: NDArray[Any]) -> NDArray[np.int64]:
+    """Where each run of equal keys starts, and the last one stops."""
+    return np.append(np.flatnonzero(run_starts(keys)), len(keys))

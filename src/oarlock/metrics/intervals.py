@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from oarlock.errors import DataError, FeedError
 from oarlock.metrics.base import row_weights
-from oarlock.metrics.curves import Floats, class_weights
-from oarlock.metrics.ordering import by_score, run_starts
+from oarlock.metrics.curves import Floats
+from oarlock.metrics.ordering import ascending, run_starts
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,6 @@ def estimate_auc(scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None
     """DeLong's: AUC is the mean, over either class, of the share of the other class that a row is rightly beside."""
     from oarlock.metrics.kernels import auc_errors
 
-    flat, positives, negatives = class_weights(scores, labels, weights)
-    if np.count_nonzero(np.isnan(flat)):
-        return Estimate(math.nan, np.full(len(flat), np.nan))
-    order = by_score(flat)
-    return Estimate(*auc_errors(order, run_starts(flat.take(order)), positives, negatives))
+    if not (rows := ascending(scores, labels, weights)):
+        return Estimate(math.nan, np.full(np.size(scores), np.nan))
+    return Estimate(*auc_errors(rows.order, run_starts(rows.scores), rows.positives, rows.negatives))

@@ -9,6 +9,7 @@ from oarlock.jit import entry_point, helper
 
 Whole = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 RANKED_TERMS = "ndcg", "recall", "mrr"
 _NDCG, _RECALL = 0, 1
@@ -54,35 +55,60 @@ def ordered_pairs(scores: Floats, labels: Floats, weights: Floats, edges: Whole)
     return right, wrong
 
 
+@helper
+def _tied(starts: Mask, positives: Any, negatives: Any, first: int, limit: int) -> tuple[float, float, int]:
+    """The weight of each class in the run of equal scores from `first` on, and where that stops.
+
+    The rows are `Ascending`, and `starts` marks where a higher score begins.
+    """
+    positive, negative, stop = positives[first] + 0.0, negatives[first] + 0.0, first + 1
+    while stop < limit and not starts[stop]:
+        positive, negative, stop = positive + positives[stop], negative + negatives[stop], stop + 1
+    return positive, negative, stop
+
+
+@helper
+def _area(starts: Mask, positives: Any, negatives: Any, first: int, limit: int) -> tuple[float, float, float]:
+    """The AUC of some rows, and the weight of each class."""
+    won = positive = negative = 0.0
+    while first < limit:
+        positive_tied, negative_tied, first = _tied(starts, positives, negatives, first, limit)
+        won += positive_tied * (negative + negative_tied / 2)
+        positive, negative = positive + positive_tied, negative + negative_tied
+    return won / (positive * negative), positive, negative
+
+
 @entry_point
-def auc_errors(order: Whole, starts: NDArray[np.bool_], positives: Floats, negatives: Floats) -> tuple[float, Floats]:
-    """The AUC and each row's part in its error. `starts` marks where in `order` a higher score begins."""
-    ranked, errors = np.empty((len(order), 2)), np.empty(len(order))
-    positive = negative = positive_rows = negative_rows = 0.0
-    for rank in range(len(order)):
-        one, other = positives[np.uint64(order[rank])], negatives[np.uint64(order[rank])]
-        ranked[rank, 0], ranked[rank, 1], positive, negative = one, other, positive + one, negative + other
-        positive_rows, negative_rows = positive_rows + (one > 0), negative_rows + (other > 0)
-    positive_scale = np.sqrt(positive_rows / (positive_rows - 1)) if positive_rows > 1 else np.nan
-    negative_scale = np.sqrt(negative_rows / (negative_rows - 1)) if negative_rows > 1 else np.nan
-    area = np.nan
-    for finding_errors in range(2):  # They need the area.
-        positive_below = negative_below = won = 0.0
-        first = 0
-        while first < len(order):
-            positive_tied, negative_tied, stop = ranked[first, 0], ranked[first, 1], first + 1
-            while stop < len(order) and not starts[stop]:
-                positive_tied, negative_tied = positive_tied + ranked[stop, 0], negative_tied + ranked[stop, 1]
-                stop += 1
-            beaten = (negative_below + negative_tied / 2) / negative
-            beating = 1 - (positive_below + positive_tied / 2) / positive
-            for rank in range(first, stop if finding_errors else first):
-                as_positive = ranked[rank, 0] / positive * (beaten - area) * positive_scale
-                errors[order[rank]] = as_positive + ranked[rank, 1] / negative * (beating - area) * negative_scale
-            positive_below, negative_below = positive_below + positive_tied, negative_below + negative_tied
-            won, first = won + positive_tied * beaten, stop
-        area = won / positive
+def weighted_aucs(edges: Whole, starts: Mask, positives: Any, negatives: Any) -> tuple[float, float]:
+    """Over the groups between `edges` that have both classes: the sums of weight times AUC, and of weight."""
+    total = weight = 0.0
+    for group in range(len(edges) - 1):
+        area, positive, negative = _area(starts, positives, negatives, edges[group], edges[group + 1])
+        if positive * negative > 0:
+            total, weight = total + area * (positive + negative), weight + positive + negative
+    return total, weight
+
+
+@entry_point
+def auc_errors(order: Whole, starts: Mask, positives: Any, negatives: Any) -> tuple[float, Floats]:
+    """The AUC, and each row's part in its error."""
+    area, positive, negative = _area(starts, positives, negatives, 0, len(order))
+    positive_scale, negative_scale = _unbiasing(positives) / positive, _unbiasing(negatives) / negative
+    errors, positive_below, negative_below, first = np.empty(len(order)), 0.0, 0.0, 0
+    while first < len(order):
+        positive_tied, negative_tied, stop = _tied(starts, positives, negatives, first, len(order))
+        as_positive = ((negative_below + negative_tied / 2) / negative - area) * positive_scale
+        as_negative = (1 - (positive_below + positive_tied / 2) / positive - area) * negative_scale
+        for rank in range(first, stop):
+            errors[order[rank]] = positives[rank] * as_positive + negatives[rank] * as_negative
+        positive_below, negative_below, first = positive_below + positive_tied, negative_below + negative_tied, stop
     return area, errors
+
+
+@helper
+def _unbiasing(weights: Any) -> Any:
+    rows = np.count_nonzero(weights)
+    return np.sqrt(rows / (rows - 1)) if rows > 1 else np.nan
 
 
 @helper

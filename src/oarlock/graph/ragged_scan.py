@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock.graph import ops
 from oarlock.graph.body import local_symbol, trace
@@ -14,6 +14,33 @@ from oarlock.graph.ops.loops import Course
 from oarlock.graph.ragged import Ragged
 from oarlock.graph.sizes import Size
 from oarlock.graph.value import Value
+
+
+class Packing(NamedTuple):
+    """Rows by step and then by sequence. With the longest first, the sequences still running are the first ones."""
+
+    order: Value
+    """The sequences, longest first. `ranks` is the inverse."""
+    ranks: Value
+    starts: Value
+    """Where each step's rows start."""
+    places: Value
+    """Where each row goes. `sources` is the inverse."""
+    sources: Value
+
+
+def step_count(sequences: Ragged) -> Value:
+    return ops.maximum(sequences.lengths.max(), 0)
+
+
+def packing(sequences: Ragged, steps: Value) -> Packing:
+    """`steps` counts up to `step_count`."""
+    order, positions = ops.argsort(-sequences.lengths), sequences.positions
+    ranks = _inverse(order)
+    running = ops.segment_sum(ops.full(positions.shape, 1, "int64"), positions, positions.shape[0])[steps]
+    starts = ops.pad_axis(ops.cumsum(running), 0, 1, 0)
+    places = starts[positions] + sequences.expand(ranks)
+    return Packing(order, ranks, starts, places, _inverse(places))
 
 
 def ragged_scan(
@@ -41,18 +68,13 @@ def ragged_scan(
         if ((each.count,) if isinstance(each, Ragged) else each.shape[:1]) != (count,):
             refuse(f"{title}: wants carries and static values with a row for each of the {count} sequences")
 
-    # With the longest first, the sequences still running are always the first ones.
-    order = ops.argsort(-first.lengths)
-    ranks = _inverse(order)
-    steps = ops.head(ops.arange(first.rows.shape[0]), ops.maximum(first.lengths.max(), 0))
-    running = ops.segment_sum(ops.full(first.owners.shape, 1, "int64"), first.positions, first.rows.shape[0])[steps]
-    starts = ops.pad_axis(ops.cumsum(running), 0, 1, 0)
-    places = starts[first.positions] + first.expand(ranks)
+    steps = ops.head(ops.arange(first.rows.shape[0]), step_count(first))
+    order, ranks, starts, places, sources = packing(first, steps)
     active = local_symbol("active", count)
     course = Course(local_symbol("step", steps.shape[0]), bool(reverse), active=active, total=first.rows.shape[0])
 
     carries = [each[order] for each in function.carries]
-    packed = [each.rows[_inverse(places)] for each in sequences]
+    packed = [each.rows[sources] for each in sequences]
     arranged = [_reordered(each, order) if isinstance(each, Ragged) else each[order] for each in statics]
     by_row = [each for each in arranged if isinstance(each, Value)]
 

@@ -116,20 +116,22 @@ def test_a_layer_becomes_its_operator(operators, few_rows, operator, layer):
 @pytest.mark.parametrize("name", sentiment.MODELS)
 def test_the_sentiment_examples(operators, name):
     found = operators(sentiment.MODELS[name](ok.ragged_input("words", (), "int64"), 50))
-    assert found["Loop"] == 2 * (name == "lstm")
+    assert (found["LSTM"], found["Loop"]) == (2 * (name == "lstm"), 0)
 
 
 def test_tagging_and_reading(operators):
     states, _ = nn.LSTM(8, 2, bidirectional=True)(ok.ragged_input("columns", (5,)))
     logits = states.map(nn.Linear(4)).map(lambda x: 50 * x)
-    assert operators(nn.CRF().decode(logits).outputs("tags") | nn.ctc_decode(logits, 3).outputs("read"))["Loop"] > 4
+    found = operators(nn.CRF().decode(logits).outputs("tags") | nn.ctc_decode(logits, 3).outputs("read"))
+    assert found["LSTM"] == 4 and found["Loop"]
 
 
 def test_translation_by_beam_search(operators, monkeypatch):
     monkeypatch.setattr("oarlock.interop.replay.BATCH_SIZES", (1, 20))
     with ok.namespace():  # Names seed the weights, and some weights bring two beams within rounding of each other.
         _, best = translate.build(30, 20, 8)
-    assert operators(best.outputs("best"), (1, 20))["Loop"] == 3
+    found = operators(best.outputs("best"), (1, 20))
+    assert (found["GRU"], found["Loop"]) == (2, 1)
 
 
 def test_a_memory_is_an_input_and_an_output(tmp_path):

@@ -34,7 +34,7 @@ def indexing(t: Translation, node: Node) -> Results:
             return _by_segment(t, node, 0, -np.inf, "max")
         case Put():
             table, ids, rows = inputs
-            places, groups = _ids(t, ids), [[], [0], range(1, table.ndim)]
+            places, groups = checked_ids(t, ids), [[], [0], range(1, table.ndim)]
             # ONNX does not say which row counts where an id repeats, so each writes the last.
             numbers = b.full(table.shape[:1], 0, "int64"), places, b.arange(ids.shape[0])
             last = b("Gather", b("ScatterElements", *numbers, reduction="max"), places)
@@ -56,7 +56,7 @@ def indexing(t: Translation, node: Node) -> Results:
     return None
 
 
-def _ids(t: Translation, ids: Value, groups: Groups | None = None) -> Tensor:
+def checked_ids(t: Translation, ids: Value, groups: Groups | None = None) -> Tensor:
     """ONNX would count a negative id from the end. It is made too large instead, which fails the run."""
     tensor = t.tensor(ids, groups)
     if isinstance(ids.node.op, Argsort | Owners) or (tensor.array is not None and (tensor.array >= 0).all()):
@@ -85,7 +85,7 @@ def _without_padding_mask(t: Translation, node: Node) -> Held | None:
 def _take(t: Translation, held: Held, ids: Value, axis: int, result: Value) -> Held:
     groups = singly(range(len(held.shape))) if held.tensor.array is not None else held.groups([axis], [[axis]])
     place, id_groups = groups.index([axis]), t[ids].groups(range(ids.ndim))
-    operands = [arranged(t.build, held, groups), _ids(t, ids, id_groups)]
+    operands = [arranged(t.build, held, groups), checked_ids(t, ids, id_groups)]
     (rows,) = t.build.several("Gather", operands, [result.dtype], f"look up in {held.tensor.name}", axis=place)
     others = [[n + (ids.ndim - 1) * (n > axis) for n in group] for group in groups]
     picked = [[axis + n for n in group] for group in id_groups]
@@ -98,7 +98,7 @@ def _by_segment(t: Translation, node: Node, axis: int, start: float, reduction: 
     before, after = product(rows.shape[:axis]), product(rows.shape[end:])
     empty = t.build.full((before, result.shape[axis], after), start, rows.dtype)
     source = t.tensor(rows, [range(axis), range(axis, end), range(end, rows.ndim)])
-    places = _ids(t, ids, [range(ids.ndim)])
+    places = checked_ids(t, ids, [range(ids.ndim)])
     filled = _scattered(t.build, empty, places, source, (before, ids.type.size, after), reduction)
     return Held.of(filled, result.shape, [range(axis), [axis], range(axis + 1, result.ndim)])
 

@@ -43,5 +43,9 @@ class Translation:
             self.translate([x], walk([x], lambda each: each.key in self._held))
         return self._held[x.key]
 
+    def __setitem__(self, x: Value, held: Held) -> None:
+        """For a rule that has found a later value on its way."""
+        self._held[x.key] = held
+
     def tensor(self, x: Value, groups: Groups | None = None) -> Tensor:
         return arranged(self.build, self[x], groups)

@@ -17,6 +17,7 @@ from oarlock.interop.onnx.indexing import indexing
 from oarlock.interop.onnx.layout import Held
 from oarlock.interop.onnx.loops import loop
 from oarlock.interop.onnx.primitives import in_float32, primitive
+from oarlock.interop.onnx.recurrent import recurrent
 from oarlock.interop.onnx.translation import Translation
 from oarlock.interop.onnx.windows import windows
 from oarlock.passes import simplify
@@ -25,7 +26,7 @@ from oarlock.runtime.feeds import conform
 
 PORTS = "oarlock.ports"
 """The key of the metadata that gives the type of each of the model's own inputs and outputs."""
-_RULES = (in_float32, idiom, windows, indexing, elementwise, loop, primitive)
+_RULES = (in_float32, idiom, windows, indexing, elementwise, recurrent, loop, primitive)
 
 
 def outer_dtype(dtype: str) -> str:

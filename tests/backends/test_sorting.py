@@ -8,7 +8,7 @@ import pytest
 import oarlock as ok
 from oarlock.errors import FeedError, GraphError
 
-LENGTHS = 0, 1, 2, 17, 32, 33, 130, 257, 1000
+LENGTHS = 0, 1, 2, 17, 32, 33, 65, 128, 130, 256, 257, 512, 513, 1000
 
 
 @pytest.fixture

@@ -110,3 +110,13 @@ def test_a_size_named_like_a_number_is_not_that_number():
     executor = ok.Executor("reference")
     assert executor.run(ok.input("x", (3,)).sum(), {"x": [1, 1, 1]}) == 3
     assert executor.run(ok.input("x", ("3",)).sum(), {"x": [1, 1]}) == 2
+
+
+def test_ragged_lists_of_mixed_numbers_lose_nothing():
+    executor, words = ok.Executor("reference"), ok.ragged_input("words", (), "int64")
+    given = [[2**62 + 1, True], np.array([]), (np.int32(3),), np.array([4])]
+    assert executor.run(words.rows, {"words": given}).tolist() == [2**62 + 1, 1, 3, 4]
+    assert executor.run(words.rows, {"words": [[1], [2.0]]}).tolist() == [1, 2]
+    for bad in (0.5, 2**64, "1", None):
+        with pytest.raises(FeedError):
+            executor.run(words.rows, {"words": [[1], [bad]]})

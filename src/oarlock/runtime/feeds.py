@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,7 +48,7 @@ def with_ragged_unpacked(signature: Signature, feeds: Mapping[str, Any]) -> Mapp
                 unpacked[path + OFFSETS], path = np.concatenate([[0], lengths]).cumsum(dtype=np.int64), path + ROWS
             if path is not name and (type_ := signature.inputs.get(path)) is not None:
                 empty = (0, *(size if isinstance(size, int) else 0 for size in type_.shape[1:]))
-                unpacked[path] = _dense_rows(given) if len(given) else np.empty(empty)
+                unpacked[path] = _numbers(given, type_) if len(given) else np.empty(empty)
         except (AttributeError, TypeError, ValueError) as error:
             raise FeedError(f"{name} wants a list of sequences: {error}{user_line()}") from None
     return unpacked
@@ -71,10 +73,22 @@ def _lengths_and_rows(sequences: Any) -> tuple[Any, Any]:
         whole = _whole(sequences)
         return whole.value_lengths().to_numpy(), whole.flatten()
     lengths = np.fromiter(map(len, sequences), np.int64)
-    filled = list(itertools.compress(sequences, lengths.tolist()))
+    filled = list(sequences if lengths.all() else itertools.compress(sequences, lengths.tolist()))
     if filled and all(issubclass(kind, np.ndarray) for kind in set(map(type, filled))):
         return lengths, np.concatenate(filled)
-    return lengths, list(itertools.chain.from_iterable(filled))
+    rows: list[Any] = []
+    for sequence in filled:
+        rows.extend(sequence)
+    return lengths, rows
+
+
+def _numbers(rows: Any, type_: Type) -> Any:
+    """Packing a list of numbers of a known type is four times as quick as NumPy's reading of it."""
+    if isinstance(rows, list) and type_.rank == 1 and type(rows[0]) in (int, float):
+        code, dtype = ("d", np.float64) if type_.dtype in FLOATS else ("q", np.int64)
+        with suppress(struct.error):  # `conform` will deal with them.
+            return np.frombuffer(struct.Struct(f"{len(rows)}{code}").pack(*rows), dtype).copy()
+    return _dense_rows(rows)
 
 
 def _dense_rows(rows: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Sorts rows stably: by insertion where few places are wanted, and else by the bytes of the keys, lowest first."""
+"""Sorts rows stably: by insertion where few places are wanted, by counting if short, and else by the keys' bytes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from oarlock.backends.cpu.emit.code import Address, Int, Reg
 from oarlock.backends.cpu.emit.task import Task
 from oarlock.backends.cpu.plan.kernels import Sorting
 
-_SHORT_ROW = 32
+_SHORT_VECTORS = 32
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
 _MOST = 2**63 - 1
@@ -34,11 +34,12 @@ def emit_sorting(task: Task, kernel: Sorting) -> None:
         if not is_whole:
             _select(task, rank_at, length, kept, order, spare, code.target.lanes(kernel.keys.dtype))
         else:
-            is_short = code.number(length) <= _SHORT_ROW
-            if not isinstance(length, int) or length <= _SHORT_ROW:
-                with code.when(is_short), code.count(0, length) as place:
-                    _insert(task, rank_at(place, 1), place, place, order, spare)
-            if not isinstance(length, int) or length > _SHORT_ROW:
+            most = _SHORT_VECTORS * code.target.lanes(rank_type := "int64" if "64" in keys.dtype else "int32")
+            is_short = code.number(length) <= most
+            if not isinstance(length, int) or length <= most:
+                with code.when(is_short):
+                    _sort_by_counting(task, rank_at, length, order, rank_type, most)
+            if not isinstance(length, int) or length > most:
                 with code.when(~is_short):
                     _sort_by_digits(task, rank_at, length, order, spare)
 
@@ -75,6 +76,27 @@ def _select(task: Task, rank_at: RankAt, length: Int, kept: Int, order: Address,
             end.set((rank_at(start, lanes) < last.load()).any().choose(end.get(), start))
         with code.count(start, end.get()) as place, code.when((rank := rank_at(place, 1)) < last.load()):
             _insert(task, rank, place, kept - 1, order, ranks)
+
+
+def _sort_by_counting(task: Task, rank_at: RankAt, length: Int, order: Address, dtype: str, most: int) -> None:
+    """A key goes after all that are smaller, or equal and earlier. Counting those takes vectors and no branches."""
+    code, lanes = task.code, 2 * task.code.target.lanes(dtype)
+    ranks, slots = task.scratch(most, dtype), task.scratch(lanes, dtype)
+    with code.count(0, length) as place:
+        (ranks + place).store(rank_at(place, 1).to(dtype))
+    with code.count(0, length, lanes) as start:
+        own, end = (ranks + start).load(lanes), code.least(code.number(start) + lanes, length)
+        before, numbers = code.variable(0, dtype, lanes), code.vector(range(lanes), dtype)
+        with code.count(0, start) as other:
+            before.set(before.get() + ((ranks + other).load() <= own).to(dtype))
+        with code.count(start, end) as other:
+            rank, is_earlier = (ranks + other).load(), code.number(other - start).to(dtype) < numbers
+            before.set(before.get() + ((rank < own) | (is_earlier & (rank <= own))).to(dtype))
+        with code.count(end, length) as other:
+            before.set(before.get() + ((ranks + other).load() < own).to(dtype))
+        slots.store(before.get())
+        with code.count(start, end) as place:
+            (order + (slots + (place - start)).load().to("int64")).store(place)
 
 
 def _sort_by_digits(task: Task, rank_at: RankAt, length: Int, order: Address, spare: Address) -> None:

@@ -45,10 +45,10 @@ def test_a_cin_with_an_activation_equals_the_textbook_form(backend, depth):
     assert_matches_torch(backend, value, lambda t: textbook_cin(t, t["x"], depth, torch.tanh), FEEDS)
 
 
-@pytest.mark.parametrize("fields", [7, 10])
+@pytest.mark.parametrize("fields", [7, 21])
 def test_the_cin_as_a_quartic_equals_the_textbook_form(backend, fields):
     x = ok.input("x", ("batch", fields, 2), "float64")
-    value, feeds = nn.CIN([30, 4, 5], name="cin")(x), {"x": np.random.default_rng(1).normal(size=(5, fields, 2))}
+    value, feeds = nn.CIN([70, 4, 5], name="cin")(x), {"x": np.random.default_rng(1).normal(size=(5, fields, 2))}
     assert "segment_sum" in str(ok.Program({"y": value}, training=True))
     assert_matches_torch(backend, value, lambda t: textbook_cin(t, t["x"], 3), feeds)
 

@@ -1,9 +1,10 @@
 """Polynomials of degree four in a few dozen variables, evaluated by matrix products over few redundant terms.
 
 Σₖ left[p, k]·right[q, k]·pair[p]·pair[q], over the products `pair` of two variables, names most monomials six times.
-Here the variables are dealt into four groups. Of a monomial's four variables, either two share a group or there is one
-from each, so two blocks of coefficients hold every monomial: pairs within a group by all pairs, and pairs across the
-first two groups by pairs across the last two. For 40 variables that is 190,400 coefficients in place of 672,400.
+Here the variables are dealt into groups. Either two of a monomial's variables share a group, and one block of
+coefficients holds it: pairs within a group by all pairs. Or its variables lie in four groups, and the second of those
+has a block for it: pairs that end in that group by pairs across later groups. For 40 variables that is 142,150
+coefficients in place of 672,400.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 
 from oarlock.graph import Array, Value, ops
 
-_GROUPS = 4
+_GROUP_SIZE = 5  # Smaller groups leave fewer coefficients, but in more and thinner blocks.
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,13 @@ class Quartic:
     @cached_property
     def blocks(self) -> list[tuple[Array, Array]]:
         """For each block, the numbers of the pairs along its rows and along its columns."""
-        first, second = self.pairs * _GROUPS // self.variables
+        first, second = self.pairs // _GROUP_SIZE
         within = np.flatnonzero(first == second)
-        low, high = (np.flatnonzero((first == group) & (second == group + 1)) for group in (0, 2))
-        return [(within, np.arange(len(first))), (low, high)]
+        across = [
+            (np.flatnonzero((first < second) & (second == group)), np.flatnonzero((group < first) & (first < second)))
+            for group in range(1, second.max() - 1)
+        ]
+        return [(within, np.arange(len(first))), *across]
 
     @property
     def coefficients(self) -> int:
@@ -57,7 +61,15 @@ class Quartic:
         start, parts = 0, []
         for rows, columns in self.blocks:
             block = coefficients[start : start + len(rows) * len(columns)].reshape(len(rows), len(columns))
-            row_pairs, column_pairs = (x[m] * x[n] for m, n in (self.pairs[:, rows], self.pairs[:, columns]))
-            parts.append((ops.einsum("pq,qr->pr", block, column_pairs) * row_pairs).sum(0))
+            sums = ops.einsum("pq,qr->pr", block, self._products(x, columns))
+            if parts:  # These rows are all pairs of two runs of variables, so their products need not be formed.
+                first, second = (x[np.unique(each)] for each in self.pairs[:, rows])
+                parts.append(((sums.reshape(first.shape[0], *second.shape) * second).sum(1) * first).sum(0))
+            else:
+                parts.append((sums * self._products(x, rows)).sum(0))
             start += len(rows) * len(columns)
-        return parts[0] + parts[1]
+        return sum(parts[1:], parts[0])
+
+    def _products(self, x: Value, numbers: Array) -> Value:
+        first, second = self.pairs[:, numbers]
+        return x[first] * x[second]

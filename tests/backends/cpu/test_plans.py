@@ -61,3 +61,12 @@ def test_a_long_axis_with_much_cut_off_still_gets_a_tiled_product():
     x = ok.input("x", ("time", 64))[600:]
     kernels = plan_program(ok.Program({"y": ok.einsum("tk,uk->tu", x, x)})).kernels
     assert [type(kernel) for kernel in kernels] == [Contraction]
+
+
+def test_sums_by_id_share_a_buffer_only_where_nothing_else_reads_them():
+    x, ids = ok.input("x", ("batch", 100)), ok.input("ids", ("batch",), "int64")
+    a, b, c = (ok.segment_sum(x * scale, ids, 50) for scale in (1, 2, 4))
+    assert arena_bytes(ok.Program({"y": (a + b + c).sum()}), batch=8) < 2 * 50 * 100 * 4
+    feeds = {"x": np.ones((3, 100)), "ids": [7, 0, 7]}
+    for values, scales in ([a + b + c], [7]), ([a + b + c, b], [7, 2]), ([a + b, a + c, a + a], [3, 5, 2]):
+        assert [each[7, 0] for each in ok.Executor().run(values, feeds)] == [2 * scale for scale in scales]

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from oarlock.backends.torch.frame import BAD_ID, Frame, along, picked
-from oarlock.backends.torch.rewrites import fitting_constant
 from oarlock.backends.torch.tensors import stored
 from oarlock.backends.torch.views import reshaped
 from oarlock.graph import Value
 from oarlock.graph.node import Node
-from oarlock.graph.ops.indexing import SegmentSum, Take, Unique
+from oarlock.graph.ops.indexing import SegmentSum, Take, Unique, fitting_constant
 from oarlock.graph.ops.segments import Head, Owners, SegmentMax
 from oarlock.graph.ops.sorting import Argsort
 from oarlock.graph.sizes import Size

@@ -6,25 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock.graph import Array, Value, ops
+from oarlock.graph import Value, ops
 from oarlock.graph.node import Node
-from oarlock.graph.ops.elementwise import Cast
-from oarlock.graph.ops.indexing import SegmentSum
-from oarlock.graph.ops.sources import Constant
+from oarlock.graph.ops.indexing import SegmentSum, fitting_constant
 from oarlock.graph.ops.views import broadcast_axes
-from oarlock.graph.sizes import Size
 from oarlock.graph.types import HALVES
 
 _MOST_GATHERED = 4  # Times the number of rows.
-
-
-def fitting_constant(ids: Value, height: Size) -> Array | None:
-    """The ids, if they are constants that all lie inside the table."""
-    if isinstance(ids.node.op, Cast) and ids.node.inputs[0].dtype == "int32":
-        ids = ids.node.inputs[0]
-    if not isinstance(op := ids.node.op, Constant) or not isinstance(height, int) or not op.array.size:
-        return None
-    return op.array if op.array.min() >= 0 and op.array.max() < height else None
 
 
 def gathered_sum(node: Node) -> Sequence[Value] | None:

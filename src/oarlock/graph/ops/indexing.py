@@ -12,8 +12,8 @@ import numpy as np
 from oarlock.errors import IdError
 from oarlock.graph.body import trace_depth
 from oarlock.graph.node import Backward, Cotangent, Node, Op, digest, expect, refuse
-from oarlock.graph.ops.elementwise import cast, equal, where
-from oarlock.graph.ops.sources import arange, constant
+from oarlock.graph.ops.elementwise import Cast, cast, equal, where
+from oarlock.graph.ops.sources import Constant, arange, constant
 from oarlock.graph.ops.views import (
     broadcast_axes,
     concat,
@@ -34,6 +34,15 @@ from oarlock.graph.value import Value
 
 def id_failure(id_: int, rows: int) -> IdError:
     return IdError(f"the id {id_} is outside a table of {rows} rows: ids run from 0 to {rows - 1}")
+
+
+def fitting_constant(ids: Value, height: Size) -> Array | None:
+    """The ids, if they are constants that all lie inside the table."""
+    if isinstance(ids.node.op, Cast) and ids.node.inputs[0].dtype == "int32":
+        ids = ids.node.inputs[0]
+    if not isinstance(op := ids.node.op, Constant) or not isinstance(height, int) or not op.array.size:
+        return None
+    return op.array if op.array.min() >= 0 and op.array.max() < height else None
 
 
 def checked_ids(ids: Array, rows: int) -> Array:

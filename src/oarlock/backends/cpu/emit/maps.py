@@ -7,13 +7,14 @@ import math
 from oarlock.backends.cpu.emit.code import Int, ceil_divide
 from oarlock.backends.cpu.emit.points import Point, cycles_per_point
 from oarlock.backends.cpu.emit.task import Coordinates, Span, Task, axes_of, total_of
-from oarlock.backends.cpu.plan.expressions import Loop, coalesce
+from oarlock.backends.cpu.plan.expressions import Loop, coalesce, loads_in
 from oarlock.backends.cpu.plan.kernels import Map, Scatter
 from oarlock.graph.sizes import product
 
 _CHUNK_AXIS = -1
 _MAP_CHUNK = 1024
-_SCATTER_CHUNK = 256  # Small enough that the rows being added to stay in the first-level cache.
+_ROWS_AHEAD = 2
+_SCATTER_CHUNK = 512  # Small enough that the rows being added to stay in cache.
 
 
 def emit_map(task: Task, kernel: Map | Scatter) -> None:
@@ -53,7 +54,10 @@ def emit_map(task: Task, kernel: Map | Scatter) -> None:
         point = Point(task, coordinates).settle(kernel.stored, across.axis)
 
         def store(spans: list[Span]) -> None:
-            point.along(across.axis, spans[0]).store(kernel.stores, combine=combine)
+            vector = point.along(across.axis, spans[0])
+            if ordered and is_chunked:  # Pieces of long rows are too short for the processor to foresee.
+                vector.prefetch(loads_in(kernel.stored), ordered[-1].axis, _ROWS_AHEAD)
+            vector.store(kernel.stores, combine=combine)
 
         start: Int = coordinates.get(_CHUNK_AXIS, 0) * chunk
         ragged = not isinstance(width, int) or width % lanes != 0

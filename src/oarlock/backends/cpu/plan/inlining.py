@@ -9,8 +9,9 @@ from oarlock.backends.cpu.plan.expressions import estimate
 from oarlock.graph import Value
 from oarlock.graph.node import Node
 from oarlock.graph.ops.elementwise import Cast, Elementwise, Require, RequireFinite, Where
-from oarlock.graph.ops.indexing import Take
+from oarlock.graph.ops.indexing import SegmentSum, Take
 from oarlock.graph.ops.segments import Head
+from oarlock.graph.ops.sources import Constant
 from oarlock.graph.ops.views import Broadcast, Reshape, Slice, Transpose
 from oarlock.graph.ops.windows import Windows
 
@@ -55,10 +56,24 @@ def worth_storing(nodes: Sequence[Node], uses: Counter[str]) -> set[str]:
     return stored
 
 
+def shared_totals(nodes: Sequence[Node], uses: Counter[str]) -> dict[str, str]:
+    """Segment sums that are only added together share one buffer. For each sum, the key of the total that it is in."""
+    sums: dict[str, set[str]] = {}
+    for node in nodes:
+        key, terms = node.outputs[0].key, {x.key for x in node.inputs if x.key in sums and uses[x.key] == 1}
+        if isinstance(node.op, SegmentSum):
+            sums[key] = {key}
+        elif len(terms) == 2 and node.op == Elementwise("add"):
+            sums[key] = {key}.union(*map(sums.pop, terms))
+    return {key: total for total, keys in sums.items() for key in keys}
+
+
 def _is_expansion(node: Node) -> bool:
     """Quicker to redo than to fetch: an outer product, or something stored anyway shifted by something small."""
     if isinstance(node.op, Take):
         return _footprint(node.inputs[0]) <= estimate(node.outputs[0].type.size)
+    if node.op == Cast("int64") and isinstance(node.inputs[0].node.op, Constant):
+        return True
     if node.op not in _CHEAP:
         return False
     large = [x for x in node.inputs if _EXPANSION * _footprint(x) > estimate(node.outputs[0].type.size)]

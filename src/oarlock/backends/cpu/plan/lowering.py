@@ -13,7 +13,7 @@ from oarlock.backends.cpu.plan.expressions import (
 )
 from oarlock.backends.cpu.plan.fusion import fuse
 from oarlock.backends.cpu.plan.hoisting import with_packing_hoisted
-from oarlock.backends.cpu.plan.inlining import count_uses, worth_storing
+from oarlock.backends.cpu.plan.inlining import count_uses, shared_totals, worth_storing
 from oarlock.backends.cpu.plan.kernels import (
     IdCheck,
     Kernel,
@@ -22,12 +22,12 @@ from oarlock.backends.cpu.plan.kernels import (
     Repetition,
     Store,
 )
-from oarlock.backends.cpu.plan.primitives import LOWERINGS, put_rows
+from oarlock.backends.cpu.plan.primitives import LOWERINGS, add_rows, put_rows
 from oarlock.backends.cpu.plan.reading import bounded, nest
 from oarlock.backends.cpu.plan.storage import Storage
 from oarlock.graph import Type, Value
 from oarlock.graph.node import Node, size_finders, sizes_first
-from oarlock.graph.ops.indexing import Put, SegmentSum, Take, Unique
+from oarlock.graph.ops.indexing import Put, SegmentSum, Take, Unique, fitting_constant
 from oarlock.graph.ops.loops import Scan
 from oarlock.graph.ops.segments import SegmentMax
 from oarlock.graph.ops.sources import Constant
@@ -43,6 +43,7 @@ class Lowering:
         self.storage = Storage(given)
         self.constants = constants
         self.depth = depth
+        self._total_views: dict[str, View] = {}
 
     def run(
         self, outputs: Sequence[tuple[Value, View]], updates: Sequence[tuple[Value, View]], finders: Sequence[Value]
@@ -55,7 +56,8 @@ class Lowering:
         # A concatenation that only a larger one or an output reads is written straight into that.
         pieces = [x for node in nodes if isinstance(node.op, Concat) for x in node.inputs]
         direct = {x.key for x in [*pieces, *(value for value, _ in outputs)] if self.uses[x.key] == 1}
-        stored = worth_storing(nodes, self.uses)
+        self._totals = shared_totals(nodes, self.uses)
+        stored = worth_storing(nodes, self.uses) - self._totals.keys()
         stored |= {node.outputs[0].key for node in nodes if isinstance(node.op, Concat)} - direct
         for node in nodes:
             done = len(storage.kernels)
@@ -76,10 +78,19 @@ class Lowering:
             buffer = Buffer(value.dtype, op.array.size, ("constant", value.key))
             self.constants[buffer] = op.array
             self.storage.reader.place(value, View(buffer, packed_strides(value.shape)))
+        elif value.key in self._totals:
+            self._add_to_total(node, self._totals[value.key])
         elif isinstance(op, Scan):
             self._scan(op, node)
         elif type(op) in LOWERINGS:
             LOWERINGS[type(op)](self.storage, op, node)
+
+    def _add_to_total(self, node: Node, total: str) -> None:
+        if total not in self._total_views:
+            self._total_views[total] = self.storage.filled(node.outputs[0].type, 0)
+        if isinstance(node.op, SegmentSum):
+            add_rows(self.storage, node.op, node, self._total_views[total])
+        self.storage.reader.place(node.outputs[0], self._total_views[total])
 
     def _commit(self, updates: Sequence[tuple[Value, View]], pushes: set[str], nodes: Sequence[Node]) -> None:
         """New state first goes to buffers of its own. Fusion drops those wherever writing in place is safe."""
@@ -110,6 +121,8 @@ class Lowering:
             limit = (
                 op.segments if isinstance(op, SegmentMax | SegmentSum) else node.inputs[0].shape[getattr(op, "axis", 0)]
             )
+            if fitting_constant(ids, limit) is not None:
+                continue
             if isinstance(ids.node.op, Unique):
                 if limit == ids.node.outputs[0].shape[0] and ids.index == 1:
                     continue

@@ -114,11 +114,9 @@ def _combine(storage: Storage, kernel: Reduction | Contraction) -> None:
     )
 
 
-def lower_segment_sum(storage: Storage, op: SegmentSum, node: Node) -> None:
+def add_rows(storage: Storage, op: SegmentSum, node: Node, view: View) -> None:
     rows, ids = node.inputs
-    view = storage.filled(node.outputs[0].type, 0)
     _scatter(storage, view, op.axis, ids, rows, op.segments, combine="add")
-    storage.reader.place(node.outputs[0], view)
 
 
 def lower_segment_max(storage: Storage, op: SegmentMax, node: Node) -> None:
@@ -214,6 +212,5 @@ LOWERINGS: dict[type[Op], Callable[[Storage, Any, Node], None]] = {
     Put: lower_put,
     Reduce: lower_reduce,
     SegmentMax: lower_segment_max,
-    SegmentSum: lower_segment_sum,
     Unique: lower_unique,
 }

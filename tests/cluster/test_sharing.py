@@ -38,6 +38,7 @@ def test_everyone_gets_the_sums_and_the_lists_as_they_grow(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         for group in list(pool.map(work, range(3))):
             group.close()
+    del group  # Windows keeps the files while they are mapped.
     assert not list(tmp_path.iterdir())
 
 

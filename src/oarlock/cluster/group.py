@@ -19,8 +19,8 @@ import torch
 import torch.distributed as dist
 from ray.experimental import internal_kv
 
+from oarlock.backends.packing import Packing
 from oarlock.cluster.actor import Halted
-from oarlock.cluster.packing import pack, room_needed, views, with_lengths
 from oarlock.graph import Array
 
 
@@ -76,11 +76,10 @@ class Group:
         *sums, lengths = _unpacked(tensor.cpu().numpy(), [*summed, lengths])
         if not lengths.any():
             return [*sums, *joined]
-        shapes = [with_lengths(joined, each[:-1]) for each in lengths.astype(int).tolist()]
-        own = np.empty(max(room_needed(joined, each) for each in shapes), np.uint8)
-        pack(own, joined)
-        everyone = zip(self._gathered(own), shapes, strict=True)
-        return [*sums, *map(np.concatenate, zip(*(views(room, joined, each) for room, each in everyone), strict=True))]
+        packings = [Packing.like(joined, each[:-1]) for each in lengths.astype(int).tolist()]
+        packings[self._rank].fill(own := np.empty(max(each.length for each in packings), np.uint8), joined)
+        everyone = map(Packing.arrays, packings, self._gathered(own))
+        return [*sums, *map(np.concatenate, zip(*everyone, strict=True))]
 
     def _gathered(self, own: Array) -> Array:
         tensor = torch.from_numpy(own).to(self._device)

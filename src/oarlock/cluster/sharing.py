@@ -5,6 +5,7 @@ Gloo's threads would have to wait for a core that a worker is using, which can t
 
 from __future__ import annotations
 
+import os
 import secrets
 import tempfile
 import threading
@@ -12,19 +13,27 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import psutil
 
+from oarlock.backends.packing import Packing
 from oarlock.cluster.actor import Halted
-from oarlock.cluster.packing import pack, room_needed, views, with_lengths
 from oarlock.graph import Array
 
 MOST_SHARING = 8
 """With more workers, reading everyone's gradients takes longer than an all-reduce."""
 _EAGER_SECONDS = 0.02
 _ROUND, _LEFT, _AREAS = 0, 1, 2
+_PAGE = 4096
 _BOARD_WORDS = 16  # For each worker, so that no two write to one cache line.
+
+
+def _opened(path: Path, flags: int = 0) -> BinaryIO:
+    """Windows removes a file that is opened so when the last process lets go of it, even by being killed."""
+    flags |= os.O_RDWR | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
+    return os.fdopen(os.open(path, flags, 0o600), "r+b")
 
 
 class SharingGroup:
@@ -38,7 +47,7 @@ class SharingGroup:
         self._sums: list[Array] = []
         self._round = 0
         self._lock = threading.Lock()
-        self._unopened: list[Path] = []
+        self._unopened: list[tuple[Path, Array]] = []
         """Files that not everyone is known to have opened. Any other needs no name."""
         self._board = self._created("board", (len(processes), _BOARD_WORDS), np.int64)
 
@@ -51,10 +60,10 @@ class SharingGroup:
         self._round += 1
         half, rank, older = self._round % 2, self._rank, len(self._unopened) * (self._round > 1)
         arrays = [np.array(list(map(len, joined)), np.int64), *summed, *joined]
-        if (needed := room_needed(arrays)) > self._areas[rank].shape[1]:
+        if (own := Packing.like(arrays)).length > self._areas[rank].shape[1]:
             self._names[rank] = secrets.randbits(63)
-            self._areas[rank] = self._created(self._names[rank], (2, 2 * needed), np.uint8)
-        pack(self._areas[rank][half], arrays)
+            self._areas[rank] = self._created(self._names[rank], (2, 2 * (own.length + -own.length % _PAGE)), np.uint8)
+        own.fill(self._areas[rank][half], arrays)
         self._board[rank, _AREAS + half] = self._names[rank]
         self._meet()
         self._remove(older)
@@ -62,14 +71,14 @@ class SharingGroup:
         for other, name in enumerate(self._board[:, _AREAS + half].tolist()):
             if name != self._names[other]:
                 try:
-                    area = np.memmap(self._path(name), np.uint8, "r")
+                    with _opened(self._path(name)) as file:
+                        area = np.memmap(file, np.uint8, "r")
                 except FileNotFoundError:
                     raise Halted("a worker has left") from None
                 self._names[other], self._areas[other] = name, np.asarray(area).reshape(2, -1)
             room = self._areas[other][half]
             lengths = np.ndarray(len(joined), np.int64, room).tolist()
-            shapes = [*(x.shape for x in arrays[: 1 + len(summed)]), *with_lengths(joined, lengths)]
-            parts.append(views(room, arrays, shapes)[1:])
+            parts.append(Packing.like(arrays, lengths).arrays(room)[1:])
         columns = list(zip(*parts, strict=True))
         self._sums = self._sums or [np.empty_like(array) for array in summed]
         for total, (first, *others) in zip(self._sums, columns, strict=False):
@@ -107,15 +116,15 @@ class SharingGroup:
         return Path(tempfile.gettempdir(), f"oarlock-{self._meeting}-{name}")
 
     def _created(self, name: object, shape: tuple[int, int], dtype: type) -> Array:
-        (path := self._path(name)).touch(0o600)
-        self._unopened.append(path)
-        with path.open("r+b") as file:
-            if not path.stat().st_size:
+        with _opened(path := self._path(name), os.O_CREAT) as file:
+            if not os.fstat(file.fileno()).st_size:
                 file.truncate(shape[0] * shape[1] * np.dtype(dtype).itemsize)
-            return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+            array = np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+        self._unopened.append((path, array))
+        return array
 
     def _remove(self, count: int) -> None:
-        for path in self._unopened[:count]:
+        for path, _ in self._unopened[:count]:
             with suppress(OSError):  # Another worker was first, or Windows keeps a file that is mapped.
                 path.unlink()
         del self._unopened[:count]

@@ -58,7 +58,7 @@ class Quartic:
         """The polynomial at each column of `x`. The factors are (pairs, k)."""
         terms = ops.einsum("pk,qk->pq", left, right).reshape(-1)
         coefficients = ops.segment_sum(terms, ops.constant(self._places()), self.coefficients)
-        start, parts = 0, []
+        start, parts = 0, list[Value]()
         for rows, columns in self.blocks:
             block = coefficients[start : start + len(rows) * len(columns)].reshape(len(rows), len(columns))
             sums = ops.einsum("pq,qr->pr", block, self._products(x, columns))

@@ -8,7 +8,7 @@ import pytest
 import oarlock as ok
 from oarlock import models, nn
 from oarlock.backends.cpu.emit.blocking import Tile, register_shapes
-from oarlock.backends.cpu.emit.code import Module
+from oarlock.backends.cpu.emit.module import Module
 from oarlock.backends.cpu.emit.step import emit_step
 from oarlock.backends.cpu.emit.team import export_assist
 from oarlock.backends.cpu.emit.tiles import multiply_tile

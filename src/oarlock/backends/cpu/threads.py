@@ -64,7 +64,7 @@ class Team:
             for seat in range(1, threads)
         ]
         if self._helpers:
-            from oarlock.backends.cpu.emit.code import Module
+            from oarlock.backends.cpu.emit.module import Module
             from oarlock.backends.cpu.emit.team import export_assist
 
             module = Module(target)

@@ -16,11 +16,12 @@ import torch
 from torch import Tensor
 
 from oarlock.backends import Overlapping, Pending
+from oarlock.backends.packing import Packing
 from oarlock.backends.torch.devices import Device, explaining_memory
 from oarlock.backends.torch.fusing import fused
 from oarlock.backends.torch.layers import Layers
-from oarlock.backends.torch.packing import Packing, packed
 from oarlock.backends.torch.step import STATUS_WORDS, Step
+from oarlock.backends.torch.tensors import packed, unpacked
 from oarlock.errors import DeviceError
 from oarlock.graph import Array
 from oarlock.graph.sizes import Bindings, resolve_shape
@@ -56,6 +57,7 @@ class _Sized:
         report = (STATUS_WORDS + len(step.counts),), "int64"
         self.results = Packing([report, *((shape(x.shape), x.dtype) for x in work.outputs.values())])
         self.inbox = torch.zeros(self.feeds.length, dtype=torch.uint8, device=step.place)
+        self.fed = unpacked(self.feeds, self.inbox)
         self.replay: Callable[[], Tensor] | None = None
 
 
@@ -97,9 +99,7 @@ class DeviceRun(Overlapping):
     def _eager(self, sized: _Sized) -> Tensor:
         step = self._step
         with self._layers.watching() as enter:
-            return packed(
-                step(step.frame(sized.sizes), sized.feeds.tensors(sized.inbox), step.state, step.latch, enter)
-            )
+            return packed(step(step.frame(sized.sizes), sized.fed, step.state, step.latch, enter))
 
     def _sized(self, sizes: Bindings) -> _Sized:
         key = tuple(sizes.values())
@@ -132,7 +132,7 @@ class DeviceRun(Overlapping):
     def _fuse(self, sized: _Sized) -> None:
         sized.replay = None  # Frees its memory first.
         try:
-            function: Callable[[], Sequence[Tensor]] = fused(self._step, sized.sizes, sized.feeds.tensors(sized.inbox))
+            function: Callable[[], Sequence[Tensor]] = fused(self._step, sized.sizes, sized.fed)
             self._capture(sized, lambda: packed(function()), is_fused=True)
         except torch._dynamo.exc.TorchDynamoException as error:  # Such as Triton or a C compiler that is missing.
             self._last_stage = "captured"

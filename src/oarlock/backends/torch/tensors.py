@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from oarlock.backends import Resident
+from oarlock.backends.packing import Packing
 from oarlock.graph import Array
 
 
@@ -33,6 +36,15 @@ def stored(x: Tensor) -> Tensor:
 
 def to_bytes(x: Tensor) -> Tensor:
     return stored(x).view(-1).view(torch.uint8)
+
+
+def unpacked(packing: Packing, octets: Tensor) -> list[Tensor]:
+    return [from_bytes(octets[span], dtype.name, shape) for span, shape, dtype in packing.parts]
+
+
+def packed(tensors: Sequence[Tensor]) -> Tensor:
+    """As a Packing without alignment has them."""
+    return torch.cat([to_bytes(x) for x in tensors if x.numel()])
 
 
 class DeviceArray(Resident):

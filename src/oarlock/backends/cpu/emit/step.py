@@ -14,10 +14,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from oarlock.backends.cpu.emit import team
-from oarlock.backends.cpu.emit.code import Code, Int, Module, Reg, Var, round_up
+from oarlock.backends.cpu.emit.code import Code, Int, Reg, Var, round_up
 from oarlock.backends.cpu.emit.contractions import emit_contraction
 from oarlock.backends.cpu.emit.deduplication import emit_deduplication
 from oarlock.backends.cpu.emit.maps import emit_map
+from oarlock.backends.cpu.emit.module import Module
 from oarlock.backends.cpu.emit.ownership import emit_ownership
 from oarlock.backends.cpu.emit.panels import emit_packing
 from oarlock.backends.cpu.emit.points import Point

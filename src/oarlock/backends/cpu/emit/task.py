@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from oarlock.backends.cpu.emit import team
-from oarlock.backends.cpu.emit.code import Address, Code, Int, Module, Reg
+from oarlock.backends.cpu.emit.code import Address, Code, Int, Reg
+from oarlock.backends.cpu.emit.module import Module
 from oarlock.backends.cpu.placement import aligned_copy
 from oarlock.backends.cpu.plan.expressions import Buffer, Loop
 from oarlock.backends.cpu.words import SCRATCH

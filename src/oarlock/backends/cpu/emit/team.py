@@ -12,7 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oarlock.backends.cpu.emit.code import Code, Int, Module, Reg, Var
+from oarlock.backends.cpu.emit.code import Code, Int, Reg, Var
+from oarlock.backends.cpu.emit.module import Module
 from oarlock.backends.cpu.target import Target
 from oarlock.backends.cpu.words import (
     ACTIVE,

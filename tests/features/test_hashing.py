@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oarlock.data.tables import Chunk, as_keys
-from oarlock.features.hashing import hash_into, hash_joined, hash_keys
+from oarlock.data.tables.value_kernels import is_canonical, split_at
+from oarlock.features.hashing import hash_joined, hash_keys
 from oarlock.features.kernels import place_remainders
 from tests.features.rows import reference_hash
 
@@ -28,15 +29,15 @@ def test_keys_of_any_lengths_hash_as_they_do_one_by_one(count, usual, kind):
 @settings(max_examples=300)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=3).map("".join), min_size=1, max_size=2))
 def test_text_is_plain_only_if_it_has_its_one_spelling(keys):
-    text, hashes = pa.array(keys), np.empty((2, len(keys)), np.uint64)
+    text, hashes = pa.array(keys), np.empty((1, len(keys)), np.uint64)
     expected = [reference_hash(key) if key else 0 for key in as_keys(Chunk(pa.record_batch({"k": text})), "k").tolist()]
-    assert not hash_into(hashes[0], text, if_plain=True) or hashes[0].tolist() == expected
-    assert not hash_joined(hashes[1:], "\0".join(keys).encode()) or hashes[1].tolist() == expected
+    assert not is_canonical(text, or_empty=True) or hash_keys(text).tolist() == expected
+    assert not hash_joined(hashes, "\0".join(keys).encode()) or hashes[0].tolist() == expected
 
 
 def test_everyday_text_is_plain():
-    keys, hashes = ["New York", "Firefox", "example.com", "1.5", "", "Tokyo"], np.empty((1, 6), np.uint64)
-    assert hash_into(hashes[0], pa.array(keys), if_plain=True)
+    keys, hashes = ["New York", "Firefox", "example.com", "1.5", "", "Zürich"], np.empty((1, 6), np.uint64)
+    assert is_canonical(pa.array(keys), or_empty=True)
     assert hash_joined(hashes, "\0".join(keys).encode())
 
 
@@ -47,3 +48,12 @@ def test_remainders_are_exact(divisor):
     bits = np.concatenate([drawn, whole, whole - np.uint64(1), np.array([0, 2**63, 2**64 - 1], np.uint64)])
     place_remainders(bits, divisor, ids := np.empty((len(bits), 1), np.int64), 0, 0)
     np.testing.assert_array_equal(ids[:, 0], (bits % np.uint64(divisor)).astype(np.int64))
+
+
+@given(st.lists(st.none() | st.text("a|é", max_size=5), min_size=1, max_size=5))
+def test_text_splits_as_in_python(texts):
+    parts, offsets = split_at(pa.array(texts, pa.string())[1:], ord("|"))
+    parts.validate(full=True)
+    assert pa.ListArray.from_arrays(offsets, parts).tolist() == [
+        [] if it is None else it.split("|") for it in texts[1:]
+    ]

@@ -226,16 +226,16 @@ def place_scaled(numbers: Floats, logs: Floats, scales: Floats, dense: NDArray[n
 
 
 @entry_point
-def last_keys(given: NDArray[np.bool_], rows: Whole, count: int, most: int) -> tuple[Whole, Whole]:
-    """The places of each row's last `most` keys among those that are `given`, and the offsets of the rows' lists."""
-    left, offsets = np.zeros(count, np.int64), np.zeros(count + 1, np.int64)
-    for key in range(len(rows)):
-        left[np.uint64(rows[key])] += given[key]
-    for row in range(count):
-        offsets[row + 1] = offsets[row] + min(left[row], most)
-    places, kept = np.empty(offsets[-1] + 1, np.int64), np.uint64(0)
-    for key in range(len(rows)):
-        places[kept] = key
-        kept += np.uint64(given[key] & (left[np.uint64(rows[key])] <= most))
-        left[np.uint64(rows[key])] -= given[key]
-    return places[:-1], offsets
+def last_keys(hashes: Hashes, offsets: NDArray[np.int32], most: int) -> tuple[Hashes, Whole, Whole]:
+    """Each list's last `most` hashes that are not 0, their offsets, and the places that they had."""
+    kept, places = np.empty_like(hashes), np.empty(len(hashes), np.int64)
+    ends, found = np.zeros(len(offsets), np.int64), 0
+    for row in range(len(offsets) - 1):
+        for place in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            kept[np.uint64(found)], places[np.uint64(found)] = hashes[place], place
+            found += hashes[place] != _ZERO
+        extra = max(found - ends[row] - most, 0)
+        ends[row + 1] = found = found - extra
+        for at in range(ends[row], found if extra else 0):
+            kept[at], places[at] = kept[at + extra], places[at + extra]
+    return kept[:found], ends, places[:found]

@@ -14,16 +14,18 @@ from numpy.typing import NDArray
 
 from oarlock.data.read_ahead import map_ahead
 from oarlock.data.tables import Chunk, Table, as_keys, as_number_lists, as_numbers, as_times
-from oarlock.data.tables.arrays import items
+from oarlock.data.tables.arrays import TEXT, listed_items
+from oarlock.data.tables.value_kernels import is_canonical
 from oarlock.errors import DataError
 from oarlock.features.declared import Multi, Spec
-from oarlock.features.hashing import Hashes, hash_into
+from oarlock.features.hashing import Hashes, hash_keys
 from oarlock.features.kernels import Floats, last_keys
 from oarlock.features.targets import Target
 
 Result = TypeVar("Result")
 Mask = NDArray[np.bool_]
 Places = NDArray[np.int64]
+Offsets = NDArray[np.int32]
 
 _ROOMY_BYTES = 150 << 20
 
@@ -105,7 +107,7 @@ class RowReader:
                 yield marked, np.arange(start, start := start + len(chunk))
 
         with closing(table.chunks([aliases[name] for name in columns] if aliases else columns)) as chunks:
-            yield from map_ahead(lambda each: work(self.read(*each)), numbered(chunks), self.threads)
+            yield from map_ahead(lambda each: work(self.read(*each)), numbered(chunks), table.threads(self.threads))
 
     def read(self, chunk: Chunk, places: NDArray[np.int64]) -> Rows:
         for name in self.spec.item_columns:
@@ -184,33 +186,44 @@ def _at_place(lists: pa.Array, place: int) -> Floats:
 def _hashed(hashes: Hashes, chunk: Chunk, column: str) -> pa.Array:
     """Fills `hashes` from the column's keys, and gives their text."""
     text = chunk.column(column)
-    if not (pa.types.is_string(text.type) and hash_into(hashes, text, if_plain=True)):
-        hash_into(hashes, text := as_keys(chunk, column))
+    if not (text.type == TEXT and is_canonical(text, or_empty=True)):
+        text = as_keys(chunk, column)
+    hash_keys(text, hashes)
     return text
 
 
 def _key_lists(chunk: Chunk, feature: Multi) -> tuple[KeyLists, Callable[[Places], pa.Array], Mask]:
     """Also the keys' text, and the rows whose values do not fit their keys."""
-    parts, rows = items(chunk, feature.source, feature.separator)
+    parts, offsets = listed_items(chunk, feature.source, feature.separator)
     text = _hashed(hashes := np.empty(len(parts), np.uint64), parts, feature.source)
-    given, values, faults = hashes != 0, None, np.zeros(len(chunk), bool)
+    values, faults = None, np.zeros(len(chunk), bool)
     if feature.values:
-        cells, cell_rows = items(chunk, feature.values, feature.separator)
+        cells, cell_offsets = listed_items(chunk, feature.values, feature.separator)
         numbers, bad = as_numbers(cells, feature.values, return_bad=True)
-        given, values, faults = paired(rows, given, cell_rows, numbers, len(chunk))
-        faults[cell_rows[bad]] = True
-    kept, offsets = last_keys(given, rows, len(chunk), feature.max_length)
-    found = KeyLists(hashes.take(kept), offsets, None if values is None else values.take(kept))
+        hashes, values, faults = paired(hashes, offsets, numbers, cell_offsets)
+        faults[row_of(np.flatnonzero(bad), cell_offsets)] = True
+    found, kept = cut_short(hashes, offsets, values, feature.max_length)
     return found, lambda places: text.take(kept[places]), faults
 
 
-def paired(key_rows: Places, given: Mask, value_rows: Places, values: Floats, count: int) -> tuple[Mask, Floats, Mask]:
-    """The `given` keys that have a value, each key's value, and the rows with keys and another number of values."""
-    keys_each, values_each = (np.bincount(each, minlength=count) for each in (key_rows, value_rows))
-    faults = (keys_each != values_each) & (np.bincount(key_rows[given], minlength=count) > 0)
-    present, beside = np.flatnonzero(given := given & ~faults[key_rows]), np.empty(len(given))
-    beside[present] = values[present + (values_each.cumsum() - keys_each.cumsum())[key_rows[present]]]
-    return given, beside, faults
+def paired(hashes: Hashes, offsets: Offsets, values: Floats, value_offsets: Offsets) -> tuple[Hashes, Floats, Mask]:
+    """The keys, a value beside each, and the rows with keys and another number of values. Those lose their keys."""
+    rows, faults = np.arange(len(offsets) - 1).repeat(np.diff(offsets)), np.zeros(len(offsets) - 1, bool)
+    faults[rows[hashes != 0]] = True
+    faults &= np.diff(offsets) != np.diff(value_offsets)
+    present, beside = np.flatnonzero(hashes := hashes * ~faults[rows]), np.empty(len(rows))
+    beside[present] = values[present + (value_offsets - offsets)[rows[present]]]
+    return hashes, beside, faults
+
+
+def cut_short(hashes: Hashes, offsets: Offsets, values: Floats | None, most: int) -> tuple[KeyLists, Places]:
+    """Each list's last `most` keys, and the places that they had."""
+    kept_hashes, kept_offsets, kept = last_keys(hashes, offsets, most)
+    return KeyLists(kept_hashes, kept_offsets, None if values is None else values.take(kept)), kept
+
+
+def row_of(items: Any, offsets: Offsets) -> Any:
+    return offsets.searchsorted(items, "right") - 1
 
 
 def _refuse_values(chunk: Chunk, feature: Multi, row: int) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import islice
+from itertools import accumulate, islice
 from operator import iadd, itemgetter
 from typing import Any
 
@@ -30,8 +30,8 @@ from oarlock.errors import DataError
 from oarlock.features.declared import Multi, Time
 from oarlock.features.encoder import Encoder
 from oarlock.features.hashing import Hashes, hash_joined, hash_keys
-from oarlock.features.kernels import Floats, last_keys
-from oarlock.features.reading import KeyLists, Places, Stacked, paired
+from oarlock.features.kernels import Floats
+from oarlock.features.reading import KeyLists, Offsets, Stacked, cut_short, paired, row_of
 
 Record = Mapping[str, Any]
 Place = Callable[[int], tuple[int, str]]
@@ -155,18 +155,17 @@ class RecordReader:
             offsets = np.arange(count + 1) * len(hashes)
             return KeyLists(np.tile(hashes, count), offsets, None if values is None else np.tile(values, count))
         _refuse_if(plain and {list, str} <= set(map(type, given)))
-        keys, rows = _items(given[:count], feature.separator)
+        keys, offsets = _items(given[:count], feature.separator)
         if not _hash_plain((hashes := np.empty(len(keys), np.uint64))[None], keys):
-            hashes = _hashes(keys, lambda index: (int(rows[index]), feature.source), plain)
-        present, values = hashes != 0, None
+            hashes = _hashes(keys, lambda index: (int(row_of(index, offsets)), feature.source), plain)
+        values = None
         if feature.values:
-            cells, cell_rows = _items(given[count:], feature.separator)
-            numbers = self._as_numbers(cells, lambda index: (int(cell_rows[index]), feature.values), plain)
-            present, values, faults = paired(rows, present, cell_rows, numbers, count)
+            cells, cell_offsets = _items(given[count:], feature.separator)
+            numbers = self._as_numbers(cells, lambda index: (int(row_of(index, cell_offsets)), feature.values), plain)
+            hashes, values, faults = paired(hashes, offsets, numbers, cell_offsets)
             for row in np.flatnonzero(faults):
                 raise FieldError(int(row), feature.values, f"does not have one number for each key of {feature.source}")
-        kept, offsets = last_keys(present, rows, count, feature.max_length)
-        return KeyLists(hashes.take(kept), offsets, None if values is None else values.take(kept))
+        return cut_short(hashes, offsets, values, feature.max_length)[0]
 
     def _as_numbers(self, values: Sequence[Any], place: Place, plain: bool) -> Floats:
         if (_PLAIN_NUMERIC if plain else _NUMERIC).issuperset(map(type, values)):
@@ -225,13 +224,13 @@ def _times(values: Sequence[Any], feature: Time, plain: bool) -> Floats:
     )
 
 
-def _items(given: Sequence[Any], separator: str) -> tuple[list[Any], Places]:
-    """The items of some lists, and the row of each."""
+def _items(given: Sequence[Any], separator: str) -> tuple[list[Any], Offsets]:
+    """The items of some lists, and their offsets."""
     lists = [
         each if type(each) is list else each.split(separator) if type(each) is str else [each] * (each is not None)
         for each in given
     ]
-    return reduce(iadd, lists, []), np.arange(len(lists)).repeat(list(map(len, lists)))
+    return reduce(iadd, lists, []), np.array([0, *accumulate(map(len, lists))], np.int32)
 
 
 def _converted(

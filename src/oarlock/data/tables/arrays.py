@@ -6,12 +6,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oarlock.data.tables.chunk import Chunk
+from oarlock.data.tables.value_kernels import split_at
 from oarlock.errors import DataError
 
 TEXT = pa.string()
 NO_TEXT = pa.scalar(None, TEXT)
 _EMPTY = pa.scalar("")
-_PLAIN = {kind.id for kind in (TEXT, pa.int32(), pa.int64(), pa.float32(), pa.float64())}
+PLAIN = {kind.id for kind in (TEXT, pa.int32(), pa.int64(), pa.float32(), pa.float64())}
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -54,7 +55,7 @@ def only_items(values: pa.Array, lengths: NDArray[np.integer]) -> pa.Array:
 def single_values(chunk: Chunk, column: str) -> pa.Array:
     """The column as plain values, with one type for all text. A list of one value is that value."""
     array = chunk.column(column)
-    if array.type.id in _PLAIN:
+    if array.type.id in PLAIN:
         return array
     if is_list(array.type):
         lengths = list_lengths(array)
@@ -84,20 +85,24 @@ def items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDAr
 
 def listed_items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDArray[np.int32]]:
     """The items of the column's lists as a chunk of their own, and the offsets of the rows among them."""
-    array = chunk.column(column)
-    if not is_list(array.type):
-        array = single_values(chunk, column)
-        if separator and array.type == pa.string():
-            array = pc.split_pattern(array, separator)
-        else:
-            array = lists_of(array.drop_null(), flags(array.is_valid()).astype(np.int32))
-    if isinstance(array.type, pa.ListType) and not array.null_count:
-        offsets = array.offsets.to_numpy()
-        values, offsets = array.values[offsets[0] : offsets[-1]], offsets - offsets[0]
-    else:
-        values, offsets = array.flatten(), _offsets(list_lengths(array))
+    values, offsets = _items_of(chunk, column, separator)
 
     def where(item: int) -> str:
         return chunk.where(int(np.searchsorted(offsets, item, "right")) - 1)
 
     return Chunk(pa.record_batch([values], names=[column]), where, decimals=chunk.decimals), offsets
+
+
+def _items_of(chunk: Chunk, column: str, separator: str | None) -> tuple[pa.Array, NDArray[np.int32]]:
+    array = chunk.column(column)
+    if not is_list(array.type):
+        array = single_values(chunk, column)
+        if not (separator and array.type == TEXT):
+            return array.drop_null(), _offsets(flags(array.is_valid()).astype(np.int32))
+        if len(separator) == 1 and separator.isascii():
+            return split_at(array, ord(separator))
+        array = pc.split_pattern(array, separator)
+    if isinstance(array.type, pa.ListType) and not array.null_count:
+        offsets = array.offsets.to_numpy()
+        return array.values[offsets[0] : offsets[-1]], offsets - offsets[0]
+    return array.flatten(), _offsets(list_lengths(array))

@@ -35,9 +35,9 @@ class Chunk:
 
     def column(self, name: str) -> pa.Array:
         """One column as it was read. If there is no such name, `DataError` says so."""
-        if self.batch.schema.get_field_index(str(name)) < 0:  # Listing a wide table's names for each column is slow.
+        if (place := self.batch.schema.get_field_index(str(name))) < 0:  # Listing a wide table's names is slow.
             require_columns("the data", self.batch.schema.names, [name])
-        return self.batch.column(name)
+        return self.batch.column(name if place < 0 else place)
 
     def take(self, rows: NDArray[np.int64]) -> "Chunk":
         """These rows only. They keep their places."""
@@ -45,6 +45,8 @@ class Chunk:
 
     def expecting(self, marks: Mapping[str, str]) -> "Chunk":
         """With the decimal marks that the columns had elsewhere. If the file has others, only clear values are read."""
+        if not marks:
+            return self
         decimals = dict(self.decimals)
         for name, mark in marks.items():
             if (own := decimals.get(name, "?")) != mark:

@@ -59,6 +59,10 @@ class Table(ABC):
     def fingerprint(self) -> str:
         """Changes when the data or the way of reading it does."""
 
+    def threads(self, most: int) -> int:
+        """How many threads it is worth starting, to work on its chunks."""
+        return most if self.stored_bytes > _THREADED_BYTES else 0
+
     def chunks(self, columns: Sequence[str] | None = None) -> Generator[Chunk]:
         """The rows, with `columns` in the order given. No chunk is empty."""
         wanted = list(dict.fromkeys(self.columns if columns is None else columns))
@@ -113,8 +117,7 @@ class FileTable(Table):
                 done += file.size
 
         with closing(pieces()) as work:
-            threads = _THREADS if self.stored_bytes > _THREADED_BYTES else 0
-            yield from map_ahead(lambda piece: replace(piece[0](), fraction=piece[1]), work, threads)
+            yield from map_ahead(lambda piece: replace(piece[0](), fraction=piece[1]), work, self.threads(_THREADS))
 
     @abstractmethod
     def _survey(self) -> list[str]:

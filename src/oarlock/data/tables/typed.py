@@ -4,14 +4,13 @@ import hashlib
 import sys
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from oarlock.data.tables.arrays import is_list, list_lengths, lists_of
+from oarlock.data.tables.arrays import PLAIN, is_list, list_lengths, lists_of
 from oarlock.data.tables.chunk import Chunk, require_columns, require_distinct
 from oarlock.data.tables.mixed import column_of
 from oarlock.data.tables.storage import StoredFile
@@ -80,15 +79,14 @@ class MemoryTable(Table):
         table, rows = self._table.select(columns), len(self._table)
         size = _chunk_rows(rows, self.stored_bytes)
         for start in range(0, rows, size):
-            part = table.slice(start, size)
-            arrays = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in part.columns]
-            chunk = _chunk(pa.record_batch(arrays, names=columns), "", start)
-            yield replace(chunk, fraction=(start + len(part)) / rows)
+            for batch in table.slice(start, size).combine_chunks().to_batches():  # One, unless it has 2 GB of text.
+                yield _chunk(batch, "", start, (start := start + len(batch)) / rows)
 
 
-def _chunk(batch: pa.RecordBatch, file: str, rows_before: int) -> Chunk:
-    batch = pa.record_batch([_without_views(array) for array in batch.columns], names=batch.schema.names)
-    return Chunk(batch, lambda row: f"{file} row {rows_before + row + 1}".lstrip())
+def _chunk(batch: pa.RecordBatch, file: str, rows_before: int, fraction: float = 1.0) -> Chunk:
+    if any(kind.id not in PLAIN for kind in batch.schema.types):
+        batch = pa.record_batch([_without_views(array) for array in batch.columns], names=batch.schema.names)
+    return Chunk(batch, lambda row: f"{file} row {rows_before + row + 1}".lstrip(), fraction)
 
 
 def _without_views(array: pa.Array) -> pa.Array:
@@ -107,6 +105,8 @@ def _chunk_rows(rows: int, size: int) -> int:
 
 
 def _to_arrow(source: Any) -> pa.Table:
+    if isinstance(source, pa.Table):
+        return source
     pandas = sys.modules.get("pandas")
     if isinstance(source, Mapping) or (pandas and isinstance(source, pandas.DataFrame)):
         pairs = [(f"c{name}" if isinstance(name, int) else str(name), values) for name, values in source.items()]

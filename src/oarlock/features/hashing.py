@@ -65,7 +65,8 @@ def _finished(bits: Any, length: Any) -> Any:
 @entry_point
 def _hash_text(offsets: int, data: int, readable: int, valid: int, skipped: int, large: bool, hashes: Hashes) -> None:
     """A block of keys goes abreast in vectors, since the end of a loop over one key's bytes is hard to predict."""
-    starts, lengths, words = np.empty((3, _BLOCK_KEYS + 1), np.int64)
+    starts, lengths = np.empty(_BLOCK_KEYS + 1, np.int64), np.empty(_BLOCK_KEYS, np.int32)
+    words = np.empty(_BLOCK_KEYS, np.uint64)
     for first in range(0, len(hashes), _BLOCK_KEYS):
         bits, longest = hashes[first : first + _BLOCK_KEYS], 0
         for key in range(len(bits) + 1):
@@ -77,12 +78,11 @@ def _hash_text(offsets: int, data: int, readable: int, valid: int, skipped: int,
         for key in range(len(bits) if valid else 0):
             lengths[key] *= is_valid(valid, skipped + first + key)
         done, twice_the_mean = 0, 2 * (starts[len(bits)] - starts[0]) // len(bits)
-        while done < min(longest, twice_the_mean) and data + 8 <= readable:
+        while done < min(longest, twice_the_mean) and starts[len(bits) - 1] + done + 8 <= readable:
             for key in range(len(bits)):
-                at = min(starts[key] + done, readable - 8)
-                words[key] = word_at(at) >> (8 * (starts[key] + done - at) & 63)
+                words[key] = word_at(starts[key] + done)
             for key in range(len(bits)):
-                own, word, left = bits[key], np.uint64(words[key]), lengths[key] - done
+                own, word, left = bits[key], words[key], lengths[key] - done
                 for place in range(8):
                     own, word = _step(own, word & _BYTE) if place < left else own, word >> _EIGHT
                 bits[key] = own
@@ -98,7 +98,7 @@ def _hash_text(offsets: int, data: int, readable: int, valid: int, skipped: int,
 def hash_joined(hashes: Hashes, joined: bytes) -> bool:
     """Fills a matrix from keys with a NUL between each two. Tells whether they were that many, and canonical."""
     flat, key, bits, loose = hashes.reshape(-1), 0, _FNV_START, False
-    start = np.int64(np.frombuffer(joined, np.uint8).ctypes.data)
+    start: Any = np.int64(np.frombuffer(joined, np.uint8).ctypes.data)
     end = start + len(joined)
     for at in range(start, end + 1):
         byte = byte_at(at) if at < end else 0

@@ -151,9 +151,9 @@ class RecordReader:
     def _read_list(self, given: Sequence[Any], count: int, feature: Multi, plain: bool) -> KeyLists:
         """`given` has the rows' keys, and then any values."""
         if count > 1 and all(each is given[0] for each in given):  # One user's history, beside many candidates.
-            hashes, offsets, values = self._read_list(given[::count], 1, feature, plain)
-            offsets = np.arange(count + 1) * len(hashes)
-            return KeyLists(np.tile(hashes, count), offsets, None if values is None else np.tile(values, count))
+            one = self._read_list(given[::count], 1, feature, plain)
+            values = None if one.values is None else np.tile(one.values, count)
+            return KeyLists(np.tile(one.hashes, count), np.arange(count + 1) * len(one.hashes), values)
         _refuse_if(plain and {list, str} <= set(map(type, given)))
         keys, offsets = _items(given[:count], feature.separator)
         if not _hash_plain((hashes := np.empty(len(keys), np.uint64))[None], keys):

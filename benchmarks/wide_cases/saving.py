@@ -39,7 +39,7 @@ def digest(path):
 
 @case(100, 150_000, unit="table rows")
 def save(folder, rows):
-    """The peers also checksum and flush, but overwrite one file, with no graph and no check for NaN."""
+    """The peers checksum and flush one file, in place. Oarlock locks, writes three aside, flushes all, and renames."""
     model, module = networks(rows)
 
     def safely(write, contents):

@@ -1,8 +1,10 @@
 """Cache entries that check themselves, so that a cache that is damaged, read-only or full costs only time."""
 
 import hashlib
+import io
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,23 +25,33 @@ def _usual_folder() -> str:
     return platformdirs.user_cache_dir("oarlock", appauthor=False)
 
 
-def source_version(*patterns: str) -> str | None:
-    """A digest of those of Oarlock's files that fit `patterns`.
+def source_version(*folders: str) -> str | None:
+    """A digest of the source in these of Oarlock's folders, at any depth.
 
-    It is None if they may not be what this process runs: one is newer than the import, or there is no source.
+    It is None if that may not be what this process runs: a file is newer than the import, or there is no source.
     """
     digest = hashlib.sha256()
     with suppress(OSError):
-        for pattern in patterns:
-            if not (paths := sorted(map(str, _PACKAGE.glob(pattern)))):
+        for folder in folders:
+            if not (files := list(_sources(_PACKAGE / folder))):
                 return None
-            for path in map(Path, paths):
-                contents, facts = path.read_bytes(), path.stat()
+            for file in files:
+                with io.FileIO(file) as opened:
+                    contents, facts = opened.readall(), os.fstat(opened.fileno())
                 if max(facts.st_mtime_ns, facts.st_ctime_ns) >= _IMPORTED_AT:
                     return None
-                digest.update(f"{path.name} {len(contents)} ".encode() + contents)
+                digest.update(f"{file.name} {len(contents)} ".encode() + contents)
         return digest.hexdigest()
     return None
+
+
+def _sources(folder: os.PathLike[str]) -> Iterator[os.DirEntry[str]]:
+    """Every start pays for this, and `Path.rglob` takes several times as long."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield entry
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry)
 
 
 def read_entry(path: Path, key: str) -> memoryview | None:

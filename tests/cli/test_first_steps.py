@@ -1,5 +1,7 @@
 """What a new user tries first, mistakes included."""
 
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -65,3 +67,15 @@ def test_an_export_does_not_replace_data(oarlock, job):
     before = job.read_bytes()
     assert "will not be overwritten" in oarlock.error("export", "output", "--format", "onnx", "--out", job)
     assert job.read_bytes() == before
+
+
+def test_a_command_spares_arrow_the_import_of_pandas_and_leaves_it_to_others(tmp_path):
+    script = """if True:
+        import atexit, importlib.util, sys
+        from oarlock.__main__ import run
+        atexit.register(lambda: print("pandas" in sys.modules, bool(importlib.util.find_spec("pandas"))))
+        run()
+    """
+    (data := tmp_path / "rows.csv").write_text("click,item\n" + "0,a\n1,b\n" * 50, encoding="utf-8")
+    arguments = "check", "--data", data, "--label", "click"
+    assert subprocess.check_output([sys.executable, "-c", script, *arguments]).splitlines()[-1] == b"False True"

@@ -18,7 +18,7 @@ from oarlock.graph.serialization import decode, encode
 EXECUTABLES = Shelf("program", 1 << 30)
 _LARGEST_CONSTANTS = 256 << 20
 _LENGTH_BYTES = 8
-_SOURCES = ("graph/**/*.py", "passes/*.py", "backends/cpu/**/*.py", "runtime/*.py", "train/*.py", "caching.py")
+_SOURCES = ("graph", "passes", "backends/cpu", "runtime", "train")
 """All that lies between a program, or a saved model's files, and its code."""
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from oarlock.graph import Array
 from oarlock.interop.onnx.builder import Builder, Call, Graph, Port, Tensor, element_type
@@ -38,7 +38,8 @@ def write_model(graph: Graph, names: Builder, path: Path, metadata: Mapping[str,
         large = {name: fixed.pop(name) for name in list(fixed) if fixed[name].nbytes >= _ALIGNMENT}
         model.graph.initializer.extend(_written_outside(large, _data_file(path)))
     for name, array in fixed.items():
-        model.graph.initializer.append(numpy_helper.from_array(array, name))
+        kind = element_type(array.dtype.name)  # Appending a finished tensor would copy it twice more.
+        model.graph.initializer.add(name=name, dims=array.shape, data_type=kind, raw_data=array.tobytes())
     path.write_bytes(model.SerializeToString())
 
 

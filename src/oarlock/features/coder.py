@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oarlock.features import kernels
 from oarlock.features.census import Census
 from oarlock.features.declared import Category, Cross, Feature, Spec
-from oarlock.features.encoded import Feeds
+from oarlock.features.encoded import Feeds, pooled
 from oarlock.features.hashing import mixed
 from oarlock.features.kernels import MISSING, UNKNOWN, Floats, Whole
 from oarlock.features.layout import VALUES, IdField, Layout
@@ -57,7 +57,7 @@ class Coder:
 
     def feeds(self, values: Stacked) -> tuple[Feeds, Tally]:
         count, numbers, times, categories, lists = values
-        ids, tally = np.empty((count, len(self._places)), np.int64), self.empty_tally()
+        ids, tally = pooled(count, len(self._places), np.int64), self.empty_tally()
         feeds: Feeds = {"ids": ids} if self._places else {}
         if len(categories):
             kernels.place_keys(categories, self._tables, self._categories, ids, tally)

@@ -15,6 +15,15 @@ Feeds = dict[str, NDArray[Any]]
 
 ROW = "row"
 """The feed with each row's number in its table, from 0."""
+_POOLED_VALUES = range(1 << 14, 1 << 19)
+"""NumPy keeps the pages of fewer, and asks for huge pages for more."""
+
+
+def pooled(rows: int, columns: int, dtype: type[np.generic]) -> NDArray[Any]:
+    """An empty matrix of 64-bit values. Arrow's pool uses its pages again, where NumPy would get new ones."""
+    if rows * columns not in _POOLED_VALUES:
+        return np.empty((rows, columns), dtype)
+    return np.ndarray((rows, columns), dtype, pa.allocate_buffer(8 * rows * columns))
 
 
 def as_batch(feeds: Feeds) -> pa.RecordBatch:

@@ -18,6 +18,7 @@ from oarlock.data.tables.arrays import TEXT, listed_items
 from oarlock.data.tables.value_kernels import is_canonical
 from oarlock.errors import DataError
 from oarlock.features.declared import Multi, Spec
+from oarlock.features.encoded import pooled
 from oarlock.features.hashing import Hashes, hash_keys
 from oarlock.features.kernels import Floats, last_keys
 from oarlock.features.targets import Target
@@ -114,8 +115,8 @@ class RowReader:
             if name not in chunk.batch.schema.names:
                 chunk = replace(chunk, batch=chunk.batch.append_column(name, pa.nulls(len(chunk), pa.string())))
         spec, count, key_lists = self.spec, len(chunk), list[KeyLists]()
-        numbers, times = np.empty((len(spec.numbers), count)), np.empty((len(spec.times), count))
-        categories, bad = np.empty((len(spec.categories), count), np.uint64), np.zeros(count, bool)
+        numbers, times = pooled(len(spec.numbers), count, np.float64), np.empty((len(spec.times), count))
+        categories, bad = pooled(len(spec.categories), count, np.uint64), np.zeros(count, bool)
         rows = Rows(chunk, places, Stacked(count, numbers, times, categories, key_lists))
 
         def check(faults: Mask, refuse: Callable[[int], object], advice: str = "") -> None:

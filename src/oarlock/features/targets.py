@@ -9,16 +9,17 @@ from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from oarlock.data.tables import Chunk, as_keys, as_numbers
-from oarlock.data.tables.arrays import single_values
+from oarlock.data.tables.arrays import PLAIN, TEXT, single_values
 from oarlock.errors import DataError
 from oarlock.features.declared import Label
 from oarlock.features.kernels import Floats
 
 MAX_CLASSES = 1000
 _MAX_NUMBERED_CLASSES = 20
+_LABEL = "label"
 _STRAY_SHARE = 0.01
 _TRUTHS = dict.fromkeys(["1", "yes", "y", "true", "t"], 1) | dict.fromkeys(["0", "-1", "no", "n", "false", "f"], 0)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
@@ -58,8 +59,9 @@ class Target:
             doubtful = {"0": "-1", "-1": "0"}.get(min(self.classes, key=_TRUTHS.__getitem__))
             flipped = _TRUTHS[self.classes[0]]
             known = {word: truth ^ flipped for word, truth in _TRUTHS.items() if word != doubtful}
-        distinct, places = _distinct(chunk, self.name)
-        return np.array([known.get(name or "", np.nan) for name in _class_names(distinct, self.name)], float)[places]
+        coded = _countable(chunk, self.name).dictionary_encode(null_encoding="encode")
+        names = _class_names(coded.dictionary, chunk.decimals.get(self.name))
+        return np.array([known.get(name or "", np.nan) for name in names], float).take(coded.indices.to_numpy())
 
     def refuse(self, chunk: Chunk, row: int) -> NoReturn:
         wanted = "a finite number" if self.task == "regression" else "one of " + _listed(self.classes)
@@ -77,11 +79,11 @@ class LabelCounter:
     def add(self, chunk: Chunk) -> None:
         if self._many:
             return
-        distinct, places = _distinct(chunk, self._label.name)
+        distinct, counts = pc.value_counts(_countable(chunk, name := self._label.name)).flatten()
         if len(distinct) <= 2 * MAX_CLASSES:
-            for name, count in zip(_class_names(distinct, self._label.name), np.bincount(places), strict=True):
-                if name is not None:
-                    self._counts[name] += int(count)
+            for each, count in zip(_class_names(distinct, chunk.decimals.get(name)), counts.to_pylist(), strict=True):
+                if each is not None:
+                    self._counts[each] += count
         self._many = len(distinct) > 2 * MAX_CLASSES or len(self._counts) > MAX_CLASSES
 
     def target(self, sample: Floats) -> Target:
@@ -123,26 +125,23 @@ class LabelCounter:
             pair = _ascending(pair)
         if not self._label.positive:
             return pair
-        (positive,) = _class_names(Chunk(pa.record_batch({"given": [self._label.positive]})), "given")
+        (positive,) = _class_names(pa.array([self._label.positive]))
         if positive not in pair:
             self._label.refuse(f"the positive class must be one of {_listed(pair)}, not {self._label.positive!r}")
         return sorted(pair, key=lambda name: name == positive)
 
 
-def _distinct(chunk: Chunk, column: str) -> tuple[Chunk, NDArray[np.int32]]:
+def _countable(chunk: Chunk, column: str) -> pa.Array:
     values = single_values(chunk, column)
-    if not (pa.types.is_integer(values.type) or values.type in (pa.bool_(), pa.float32(), pa.float64())):
-        values = values.cast(pa.string())
-    coded = values.dictionary_encode(null_encoding="encode")
-    names = pa.record_batch([coded.dictionary.cast(pa.string())], [column])
-    return Chunk(names, decimals=chunk.decimals), coded.indices.to_numpy()
+    return values if values.type.id in PLAIN or pa.types.is_boolean(values.type) else values.cast(TEXT)
 
 
-def _class_names(distinct: Chunk, column: str) -> list[str | None]:
+def _class_names(values: pa.Array, decimal: str | None = None) -> list[str | None]:
     """+1 and 1.0 are "1", and Yes is "yes"."""
+    distinct = Chunk(pa.record_batch([values.cast(TEXT)], [_LABEL]), decimals={_LABEL: decimal} if decimal else {})
     names: list[str | None] = []
-    numbers = as_numbers(distinct, column, return_bad=True)[0].tolist()
-    for key, number in zip(as_keys(distinct, column).to_pylist(), numbers, strict=True):
+    numbers = as_numbers(distinct, _LABEL, return_bad=True)[0].tolist()
+    for key, number in zip(as_keys(distinct, _LABEL).to_pylist(), numbers, strict=True):
         if key is None or key.lower() == "nan":
             names.append(None)
         elif abs(number) < 2**53 and not re.match(r"0\d", key):

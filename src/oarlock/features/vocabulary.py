@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oarlock.features import kernels
+from oarlock.features.encoded import pooled
 from oarlock.features.hashing import Hashes, hash_keys
 from oarlock.features.kernels import FIRST_KEY, Whole
 
@@ -113,7 +114,8 @@ class KeyCounter:
         self._frequent = [(keys.filter(kept), hashes[kept])]
 
     def _refill(self, slots: int, least: int = 1) -> None:
-        old, self._table = self._table, np.zeros((slots, 2), np.uint64)
+        old, self._table = self._table, pooled(slots, 2, np.uint64)
+        self._table.fill(0)
         self._room = slots * 5 // 8 - kernels.move(old, self._table, least)
 
 

@@ -35,6 +35,12 @@ def test_absent_letor_features_are_zero(tmp_path):
     np.testing.assert_allclose(read_letor(path, 4)["features"], [[2, 0, 0.1, 0], [0, 0, 0, 0]])
 
 
+def test_a_letor_line_of_other_spaces_is_blank(tmp_path):
+    (path := tmp_path / "a").write_text("1 qid:1 2:5 1:4\n\u00a0\n\f# note\n2 qid:2 1:3", encoding="utf-8")
+    read = read_letor(path)
+    assert (read["features"].tolist(), read["query"].tolist()) == ([[4, 5], [3, 0]], [1, 2])
+
+
 @pytest.mark.parametrize(
     "line",
     ["1 1:2", "1 qid:1 0:1", "1 qid:1 1:1 1:2", "1 qid:1 1:nan", "1 qid:1 1:0,5", "1 qid:1 99999999999:1", "x qid:1"],

@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from oarlock.data.cifar import read_cifar
     from oarlock.data.idx import read_idx
     from oarlock.data.images import ImageFolder
+    from oarlock.data.letor import read_letor
     from oarlock.data.reader import Reader
     from oarlock.data.shards import read_shards, write_shards
     from oarlock.data.slot_reader import SlotReader
     from oarlock.data.tables import open_table
-    from oarlock.data.text import read_letor, text_lines
+    from oarlock.data.text import text_lines
 else:
     _HOMES = {
         "ArrayBatches": "arrays",
@@ -30,7 +31,7 @@ else:
         "open_table": "tables",
         "read_cifar": "cifar",
         "read_idx": "idx",
-        "read_letor": "text",
+        "read_letor": "letor",
         "read_shards": "shards",
         "text_lines": "text",
         "write_shards": "shards",

@@ -93,7 +93,6 @@ byte_at = _operation(lambda builder, at: builder.zext(_load(builder, at, _BYTE),
 int32_at = _operation(lambda builder, at: builder.sext(_load(builder, at, ir.IntType(32)), _WORD))
 word_at = _operation(lambda builder, at: _load(builder, at, _WORD))
 put_byte = _operation(lambda builder, at, byte: _store(builder, at, builder.trunc(byte, _BYTE)), types.none)
-put_int32 = _operation(lambda builder, at, n: _store(builder, at, builder.trunc(n, ir.IntType(32))), types.none)
 put_word = _operation(lambda builder, at, word: _store(builder, at, word), types.none)
 _copy_some = _operation(
     lambda builder, to, source: _store(builder, to, _load(builder, source, ir.VectorType(_BYTE, COPY_BYTES))),
@@ -136,6 +135,13 @@ def find_byte(at: int, end: int, byte: int) -> int:
         at += step
         if step < MASK_BYTES or at >= end:
             return min(at, end)
+
+
+@helper
+def skip_blanks(at: int) -> int:
+    while byte_at(at) == SPACE or byte_at(at) == TAB:
+        at += 1
+    return at
 
 
 @helper

@@ -6,6 +6,7 @@ from oarlock.data.byte_ops import (
     LETTER_E,
     MINUS,
     PLUS,
+    ZERO,
     byte_at,
     first_bytes,
     leading_digits,
@@ -17,11 +18,12 @@ from oarlock.data.byte_ops import (
 from oarlock.jit import helper
 
 UNREAD = np.inf
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 _MAX_POWER, _MAX_EXACT_POWER = 280, 22
 _EXACT_BELOW = 1 << 53
-_WHOLE_POWERS = 10 ** np.arange(9, dtype=np.int64)
-_FITS_BELOW = 9 * 10**18 // _WHOLE_POWERS
+_NEGATIVE = 0x80  # In its first byte, where UTF-8 never has this bit beside those of a digit.
+_TOO_LARGE = 9 * 10**18
 _EXACT_POWERS = np.array([float(10**power) for power in range(_MAX_EXACT_POWER + 1)])
 _HALVINGS = 0.5 ** np.arange(64)
 
@@ -39,34 +41,24 @@ _POWER_BITS, _POWER_SCALES = np.array(_bits, np.uint64).view(np.int64), np.array
 
 
 @helper
-def _word_before(at: int, end: int, readable: int) -> int:
-    """Zero from `end` on. Nothing is loaded from `readable` on."""
-    word = 0
-    if at + 8 <= readable:
-        word = first_bytes(word_at(at), end - at)
-    else:
-        while end > at:
-            end -= 1
-            word = word << 8 | byte_at(end)
-    return word
+def _byte_before(at: int, end: int) -> int:
+    return byte_at(at) if at < end else 0
 
 
 @helper
-def append_digits(at: int, end: int, readable: int, number: int) -> tuple[int, int]:
-    """The end of the digits at `at`, and `number` with them after it, or -1 once that is too large."""
-    while True:
-        count, value = leading_digits(_word_before(at, end, readable))
-        place = np.uint64(count)
-        number = number * _WHOLE_POWERS[place] + value if 0 <= number < _FITS_BELOW[place] else -1
-        at += count
-        if count < 8:
-            return at, number
+def append_digits(at: int, end: int, number: int) -> tuple[int, int]:
+    """The end of the digits at `at`, and `number` with them after it, or _TOO_LARGE."""
+    while at + 8 <= end and number < _TOO_LARGE // 10**8 and leading_digits(word_at(at))[0] == 8:
+        at, number = at + 8, 10**8 * number + leading_digits(word_at(at))[1]
+    while at < end and ZERO <= byte_at(at) <= ZERO + 9:
+        at, number = at + 1, 10 * number + byte_at(at) - ZERO if number < _TOO_LARGE // 10 else _TOO_LARGE
+    return at, number
 
 
 @helper
 def _scaled(number: int, power: int) -> float:
     """As Eisel and Lemire do, but with 64 bits of the power, which leaves 3 numbers in 1,000 too close to call."""
-    if number <= 0 or abs(power) > _MAX_POWER:
+    if number == 0 or number == _TOO_LARGE or abs(power) > _MAX_POWER:
         return UNREAD if number else 0.0
     if number < _EXACT_BELOW and 0 <= power <= _MAX_EXACT_POWER:
         return float(number * _EXACT_POWERS[power])
@@ -78,13 +70,21 @@ def _scaled(number: int, power: int) -> float:
 
 
 @helper
+def short_decimal(start: int, end: int) -> int:
+    """Text such as -0.123456 as one word, filled up with 0xFF, or 0 if it is too long. It loads nine bytes."""
+    negative = (byte_at(start) == MINUS) & (start + 1 < end)
+    start += negative
+    word: int = ~first_bytes(~word_at(start), end - start) | negative * _NEGATIVE
+    return word if end - start <= 8 else 0
+
+
+@helper
 def read_short_decimal(word: int, mark: int) -> tuple[float, bool]:
-    """The value of a word such as -12.5, filled up with 0xFF, or UNREAD, and whether it has the decimal `mark`.
+    """The value of a `short_decimal`, or UNREAD, and whether it has the decimal `mark`.
 
     It has no branches, so a loop of these is vectorised.
     """
-    negative = word & 0xFF == MINUS
-    word = without_bytes(word, negative)
+    negative, word = word & _NEGATIVE != 0, word & ~_NEGATIVE
     digits, whole = leading_digits(word)
     word = without_bytes(word, digits)
     marked = word & 0xFF == mark
@@ -97,30 +97,29 @@ def read_short_decimal(word: int, mark: int) -> tuple[float, bool]:
 
 
 @helper
-def read_decimal(start: int, end: int, readable: int, mark: int) -> tuple[int, float, bool]:
+def read_decimal(start: int, end: int, mark: int) -> tuple[int, float, bool]:
     """Where the number at `start` stops, its value, and whether it has the decimal `mark`.
 
     The value is UNREAD, with either sign, if there is no number or it takes longer arithmetic.
     """
-    first = _word_before(start, end, readable) & 0xFF
+    first = _byte_before(start, end)
     at = start + ((first == MINUS) | (first == PLUS))
-    point, number = append_digits(at, end, readable, 0)
+    point, number = append_digits(at, end, 0)
     stop, power = point, 0
-    marked = _word_before(point, end, readable) & 0xFF == mark
+    marked = _byte_before(point, end) == mark
     if marked:
-        stop, number = append_digits(point + 1, end, readable, number)
+        stop, number = append_digits(point + 1, end, number)
         power = point + 1 - stop
     if stop == at + marked:
         return start, UNREAD, False
-    following = _word_before(stop, end, readable)
-    if following & 0xFF | 0x20 == LETTER_E:
-        sign = following >> 8 & 0xFF
+    if _byte_before(stop, end) | 0x20 == LETTER_E:
+        sign = _byte_before(stop + 1, end)
         at = stop + 1 + ((sign == MINUS) | (sign == PLUS))
-        stop, exponent = append_digits(at, end, readable, 0)
-        if stop == at or exponent < 0:
+        stop, exponent = append_digits(at, end, 0)
+        if stop == at or exponent > _EXACT_BELOW:
             return stop, UNREAD, marked
         power += -exponent if sign == MINUS else exponent
-    if 0 <= number < _EXACT_BELOW and -_MAX_EXACT_POWER <= power <= 0:
+    if number < _EXACT_BELOW and -_MAX_EXACT_POWER <= power <= 0:
         value = number / _EXACT_POWERS[np.uint64(-power)]
     else:
         value = _scaled(number, power)

@@ -53,12 +53,13 @@ def load(source: str | os.PathLike[str] | bytes, *, grey: bool = False) -> Image
         with pillow.Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
-            upright = pillow.ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):  # Converting would clip it.
-                upright = pillow.Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            elif upright.mode in ("I", "F"):
+            pillow.ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith("I;16"):  # Converting would clip it.
+                image = pillow.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            elif image.mode in ("I", "F"):
                 raise ValueError("its 32-bit pixels have no fixed range")
-            return np.atleast_3d(np.array(upright.convert("L" if grey else "RGB")))
+            mode = "L" if grey else "RGB"
+            return np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
     except pillow.UnidentifiedImageError as error:
         raise DataError(f"{name}: is damaged, or is not one of {', '.join(_FORMATS)}") from error
     except (OSError, SyntaxError, ValueError, pillow.Image.DecompressionBombError) as error:

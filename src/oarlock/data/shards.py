@@ -73,7 +73,7 @@ def read_shards(prefix: str | os.PathLike[str], index: int = 0, count: int = 1) 
     shards = list(Reader(list(zip(_paths(prefix, len(checksums)), checksums, strict=True))).shard(index, count))
     if count > len(checksums):
         raise DataError(f"{prefix}: {len(checksums)} shards cannot be shared among {count} readers; write smaller ones")
-    return Reader(lambda: (sample for path, (listed, _) in shards for sample in _read(path, listed)))
+    return Reader(lambda: chain.from_iterable(rows for path, (listed, _) in shards for rows in _read(path, listed)))
 
 
 def _write(path: Path, samples: Iterator[Any], schema: Any) -> Any:
@@ -117,18 +117,19 @@ def _encode(samples: list[Any]) -> Any:
     return pa.record_batch(columns)
 
 
-def _read(path: Path, listed: str) -> Generator[dict[str, Any]]:
+def _read(path: Path, listed: str) -> Generator[Iterator[dict[str, Any]]]:
     import pyarrow as pa
 
-    with reading(path), path.open("rb") as file:
+    with reading(path):
         if checksum(path) != listed:
             raise DataError(f"{path}: the file is truncated or damaged; its checksum does not match")
         try:
-            stored = pa.ipc.open_file(file)
-            for number in range(stored.num_record_batches):
-                group = stored.get_batch(number)
-                group.validate(full=True)
-                yield from rows_of({name: _decode(name, group[name]) for name in group.schema.names})
+            with pa.OSFile(str(path)) as file:
+                stored = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+                for number in range(stored.num_record_batches):
+                    group = stored.get_batch(number)
+                    group.validate(full=True)
+                    yield rows_of({name: _decode(name, group[name]) for name in group.schema.names})
         except pa.ArrowException as error:
             raise DataError(f"{path}: not a shard that Oarlock wrote ({error})") from error
 

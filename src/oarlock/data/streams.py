@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from oarlock.data.files import unreadable
 from oarlock.errors import DataError
@@ -35,6 +35,15 @@ def open_bytes(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     path = Path(path).expanduser()
     with reading(path), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
         yield cast(IO[bytes], stream)
+
+
+def read_into(stream: Any, room: memoryview) -> int:
+    """Reads until `room` is full or the stream ends, and gives the count. A network gives short reads."""
+    # The gzip module allocates as much again as it is asked for.
+    filled, step = 0, _STEP_BYTES if isinstance(stream, gzip.GzipFile) else len(room)
+    while filled < len(room) and (count := stream.readinto(room[filled : filled + step])):
+        filled += count
+    return filled
 
 
 def read_up_to(stream: IO[bytes], count: int) -> bytearray:

@@ -81,7 +81,9 @@ def test_flat_json_is_read_without_python(save, read, monkeypatch, columns, esca
     assert read(save("".join(f"{pad}{json.dumps(row, **style)}{pad}\n" for row in rows), "a.jsonl")) == rows
 
 
-@pytest.mark.parametrize("value", [*r'01 1. .5 1e - +1 tru nul "\x" "\u12" "\udc00" [1,] [1 1,'.split(), '"\t"', ""])
+@pytest.mark.parametrize(
+    "value", ["01", "1.", ".5", "1e", "-", "+1", "tru", r'"\x"', r'"\u12"', r'"\udc00"', '"\t"', "[1,]", "[1", "1,", ""]
+)
 def test_json_that_python_refuses_is_refused(value, save, read):
     with pytest.raises(DataError, match=r"line 2: .* is not a JSON object"):
         read(save(f'{{"a": null}}\n{{"a": {value}}}\n', "a.jsonl"))

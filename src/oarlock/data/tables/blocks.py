@@ -6,10 +6,11 @@ from array import array
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO
 
 import pyarrow as pa
 
+from oarlock.data.streams import read_into
 from oarlock.data.tables.buffers import bytes_of, room
 from oarlock.data.tables.scans import count_byte, end_of_lines, with_line_feeds
 from oarlock.data.tables.storage import StoredFile
@@ -76,12 +77,11 @@ def read_blocks(
             line += block.lines
 
 
-def _extended(start: bytes, stream: Any, count: int) -> tuple[memoryview, bool]:
+def _extended(start: bytes, stream: IO[bytes], count: int) -> tuple[memoryview, bool]:
     """`start` with `count` more bytes, and whether the stream ended first, in which case so does the last line."""
     text = bytes_of(room(len(start) + count))
-    text[: len(start)], end = start, len(start)
-    while end < len(text) and (read := stream.readinto(text[end:])):  # A network gives short reads.
-        end += read
+    text[: len(start)] = start
+    end = len(start) + read_into(stream, text[len(start) :])
     if end == len(text):
         return text, False
     text[end] = ord("\n")

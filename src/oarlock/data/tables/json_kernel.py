@@ -13,7 +13,6 @@ from oarlock.data.byte_ops import (
     POINT,
     QUOTE,
     SPACE,
-    TAB,
     ZERO,
     byte_at,
     first_bytes,
@@ -21,6 +20,7 @@ from oarlock.data.byte_ops import (
     mask_of,
     mask_up_to,
     put_byte,
+    skip_blanks,
     skip_digits,
     word_at,
 )
@@ -60,13 +60,6 @@ def split_objects(block: Block) -> NamedCells | None:
         names, count, used = _split(copy.address, len(block.text), table, facts, cells, rows)
         if names != _NO_ROOM:
             return None if names == _REFUSED else NamedCells(copy, cells[:used], rows[:count], 0, facts=facts[:names])
-
-
-@helper
-def _skip_blanks(at: int) -> int:
-    while byte_at(at) == SPACE or byte_at(at) == TAB:
-        at += 1
-    return at
 
 
 @helper
@@ -147,16 +140,16 @@ def _split(text: int, size: int, table: Ints, facts: Facts, cells: Ints, rows: I
     at = text
     names = row = cell = line = 0
     while at < text + size:
-        at = _skip_blanks(at)
+        at = skip_blanks(at)
         if byte_at(at) == _OPEN:
-            at = _skip_blanks(at + 1)
+            at = skip_blanks(at + 1)
             more = byte_at(at) != _CLOSE
             while more:
                 if byte_at(at) != QUOTE:
                     return _REFUSED, 0, 0
                 start = at + 1
                 end, at = _read_text(start)
-                if at == _REFUSED or byte_at(_skip_blanks(at)) != COLON:
+                if at == _REFUSED or byte_at(skip_blanks(at)) != COLON:
                     return _REFUSED, 0, 0
                 if names == len(facts):
                     return _NO_ROOM, 0, 0
@@ -167,10 +160,10 @@ def _split(text: int, size: int, table: Ints, facts: Facts, cells: Ints, rows: I
                     return _REFUSED, 0, 0
                 facts[code, LAST_ROW] = row + 1
 
-                at = _skip_blanks(_skip_blanks(at) + 1)
+                at = skip_blanks(skip_blanks(at) + 1)
                 signs = IN_LIST * (byte_at(at) == _OPEN_LIST)
                 if signs:
-                    at = _skip_blanks(at + 1)
+                    at = skip_blanks(at + 1)
                     more = byte_at(at) != _CLOSE_LIST
                 while more:
                     if byte_at(at) == QUOTE:
@@ -187,22 +180,22 @@ def _split(text: int, size: int, table: Ints, facts: Facts, cells: Ints, rows: I
                         new = np.uint64(cell)
                         cells[new, CODE], cells[new, VALUE], cells[new, VALUE + 1] = code, start - text, end - text
                         cell += 1
-                    at = _skip_blanks(at)
+                    at = skip_blanks(at)
                     more = signs >= IN_LIST and byte_at(at) == COMMA
                     if more:
-                        at = _skip_blanks(at + 1)
+                        at = skip_blanks(at + 1)
                 if signs >= IN_LIST:
                     if byte_at(at) != _CLOSE_LIST:
                         return _REFUSED, 0, 0
-                    at = _skip_blanks(at + 1)
+                    at = skip_blanks(at + 1)
                 facts[code, SIGNS] |= signs
                 more = byte_at(at) == COMMA
                 if more:
-                    at = _skip_blanks(at + 1)
+                    at = skip_blanks(at + 1)
             if byte_at(at) != _CLOSE:
                 return _REFUSED, 0, 0
             rows[row, LINE], rows[row, STOP] = line, cell
-            row, at = row + 1, _skip_blanks(at + 1)
+            row, at = row + 1, skip_blanks(at + 1)
         if byte_at(at) != NEWLINE:
             return _REFUSED, 0, 0
         at, line = at + 1, line + 1

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from oarlock.data import columns
+from oarlock.data.checks import check_encoding
 from oarlock.data.tables.blocks import read_blocks
 from oarlock.data.tables.delimited import DelimitedTable
 from oarlock.data.tables.json_lines import JsonLinesTable
@@ -76,10 +77,7 @@ def _check(options: Options) -> None:
             raise DataError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {given!r}")
     if options.delimiter is not None and not re.fullmatch(r"[\x01-\t -!#-~]", str(options.delimiter)):
         raise DataError(f"the delimiter must be one ASCII character other than a quote, not {options.delimiter!r}")
-    try:
-        "a".encode(options.encoding)
-    except LookupError as error:
-        raise DataError(f"there is no encoding {options.encoding!r}; try utf-8, utf-16 or cp1252") from error
+    check_encoding(options.encoding)
 
 
 def _find_format(files: list[StoredFile], options: Options) -> str:

@@ -10,15 +10,13 @@ from oarlock.data.byte_ops import (
     SPACE,
     ZERO,
     byte_at,
-    first_bytes,
     int32_at,
     mask_of,
     mask_up_to,
     may_be_space,
     strip,
-    word_at,
 )
-from oarlock.data.decimals import UNREAD, read_decimal, read_short_decimal
+from oarlock.data.decimals import UNREAD, read_decimal, read_short_decimal, short_decimal
 from oarlock.jit import entry_point, helper
 
 NO_MARK = -1
@@ -33,7 +31,14 @@ def plain_numbers(text: pa.Array, mark: int) -> tuple[NDArray[np.float64], int, 
     Null and empty values are NaN.
     """
     values = np.empty(len(text))
-    return values, *_read_numbers(*addresses_of(text), mark, values)
+    return values, *_read_numbers(*addresses_of(text), 4, mark, values)
+
+
+def numbers_between(text: pa.Buffer, spans: NDArray[np.int32]) -> NDArray[np.float64]:
+    """The number for each start and end in the last axis of `spans`. What is not read is not finite."""
+    values = np.empty(spans.shape[:-1])
+    _read_numbers(spans.ctypes.data, text.address, text.address + text.size, 0, 0, 8, POINT, values.reshape(-1))
+    return values
 
 
 def is_canonical(text: pa.Array, or_empty: bool = False) -> bool:
@@ -62,14 +67,14 @@ def is_valid(valid: int, bit: int) -> bool:
 
 @entry_point
 def _read_numbers(
-    offsets: int, data: int, readable: int, valid: int, first: int, mark: int, values: NDArray[np.float64]
+    offsets: int, data: int, readable: int, valid: int, first: int, step: int, mark: int, values: NDArray[np.float64]
 ) -> tuple[int, bool]:
     # First each value's place takes its text, if that is one word. No text is -1, and no number is 0.
     words = values.view(np.int64)
     for row in range(len(words)):
-        start, end = data + int32_at(offsets + 4 * row), data + int32_at(offsets + 4 * row + 4)
-        word = ~first_bytes(~word_at(start), end - start) if start + 8 <= readable else 0
-        words[row] = (word if end - start <= 8 else 0) | -(not is_valid(valid, first + row))
+        start, end = data + int32_at(offsets + step * row), data + int32_at(offsets + step * row + 4)
+        word = short_decimal(start, end) if start + 9 <= readable else 0
+        words[row] = word | -(not is_valid(valid, first + row))
     unread, any_marked = 0, False
     for row in range(len(words)):
         word = words[row]
@@ -79,8 +84,8 @@ def _read_numbers(
         unread, any_marked = unread + (value == UNREAD), any_marked | marked
     for row in range(len(values) if unread else 0):
         if values[row] == UNREAD:
-            start, end = data + int32_at(offsets + 4 * row), data + int32_at(offsets + 4 * row + 4)
-            stop, value, marked = read_decimal(start, end, readable, mark)
+            start, end = data + int32_at(offsets + step * row), data + int32_at(offsets + step * row + 4)
+            stop, value, marked = read_decimal(start, end, mark)
             if stop == end and abs(value) < UNREAD:
                 values[row], unread, any_marked = value, unread - 1, any_marked | marked
             elif start == end:

@@ -77,7 +77,7 @@ def _shortest(value: float, bits: int) -> tuple[int, int]:
     tens = int(scaled * 0.1 + 0.5)
     digits = 10 * tens if abs(10 * tens - scaled) < _REACHES[exponent] else int(scaled + 0.5)
     for zeros in (4, 2, 1, 1):
-        fewer = np.int64(np.uint32(digits) // np.uint32(10**zeros))
+        fewer = int(np.int64(np.uint32(digits) // np.uint32(10**zeros)))
         spare = (fewer * 10**zeros == digits) & ((power + zeros <= 0) | (power > 0))
         digits, power = fewer if spare else digits, power + zeros * spare
     return digits, power if digits else 0
@@ -114,7 +114,7 @@ def write_lines(vectors: NDArray[np.float32], separator: int, text: int, ends: N
             for place in range(1, 9):
                 count += digits >= _WHOLE_POWERS[place]
             places = -power if -_MOST_PLACES <= power <= 0 else count - 1
-            whole = np.int64(np.uint32(digits) // np.uint32(_WHOLE_POWERS[min(places, 9)]))
+            whole = int(np.int64(np.uint32(digits) // np.uint32(_WHOLE_POWERS[min(places, 9)])))
             at = _put_digits(at, whole, max(count - places, 1))
             put_byte(at, POINT)
             at = _put_digits(at + (places > 0), digits - whole * _WHOLE_POWERS[min(places, 9)], places)

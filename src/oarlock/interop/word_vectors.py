@@ -72,7 +72,7 @@ class WordVectors:
         rows = (
             (each.astype("<f4").tobytes() + b"\n" for each in self.vectors) if binary else text_rows(self.vectors, " ")
         )
-        lines = (b"%b %b" % (word.encode(), row) for word, row in zip(self.words, rows, strict=True))
+        lines = (word.encode() + b" " + row for word, row in zip(self.words, rows, strict=True))
         _write(path, b"%d %d\n" % self.vectors.shape, lines)
 
     def write_paddle(self, path: Location, *, text: bool = False) -> None:

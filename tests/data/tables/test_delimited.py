@@ -112,6 +112,7 @@ def test_finds_the_header(text, columns, save, read):
         ("", "no rows"),
         ("\n \n", "no rows"),
         pytest.param("a,b\n1,2\n1," + "x" * (6 << 20), "line 3: is over the limit", id="long"),
+        pytest.param("a,b\n" + "1,2\n" * 20000 + "x" * (1 << 20) + ",1\n", "line 20002: is over the", id="just long"),
     ],
 )
 def test_doubt_and_damage_are_named(text, message, save, read):

@@ -69,8 +69,8 @@ def read_blocks(
             lines, rest = lines[:end], lines[end:] + unfinished
             share = 1.0 if ended else min(stored_bytes_read() / max(file.size, 1), 1.0)
             block = Block(lines, file.name, line, count_byte(lines, ord("\n")), share, ended)
-            if len(unfinished) > MAX_LINE_BYTES:
-                place = block.place(block.lines + rest.count(b"\n"))
+            if (start := _long_line(lines)) is not None or len(unfinished) > MAX_LINE_BYTES:
+                place = block.place((lines + rest).count(b"\n", 0, start))
                 raise DataError(f"{place}: is over the limit of {MAX_LINE_BYTES:,} bytes for a line")
             if lines:
                 yield _checked(block)
@@ -86,6 +86,16 @@ def _extended(start: bytes, stream: IO[bytes], count: int) -> tuple[memoryview, 
         return text, False
     text[end] = ord("\n")
     return text[: end + (end > 0 and text[end - 1] != ord("\n"))], True
+
+
+def _long_line(lines: bytes) -> int | None:
+    """The start of the first that is over the limit."""
+    start = 0
+    while len(lines) - start > MAX_LINE_BYTES:
+        if (end := lines.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)) < 0:
+            return start
+        start = end + 1
+    return None
 
 
 def _without_marks(lines: bytes) -> bytes:

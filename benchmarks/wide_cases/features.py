@@ -45,7 +45,7 @@ def present(table, name):
 
 @case(*SIZES)
 def fit_categories(folder, rows):
-    """Oarlock also brings keys to one spelling, keeps to a memory limit, and fits the label."""
+    """Oarlock also brings keys to one spelling, keeps to a memory limit, sorts them by count, and fits the label."""
     frame = pl.from_arrow(table := log(rows))
     yield {
         OURS: lambda: fitted(table, CATEGORIES),
@@ -82,6 +82,7 @@ def encode_categories(folder, rows):
 
 @case(*SIZES)
 def encode_numbers(folder, rows):
+    """Oarlock also opens the table, refuses what is not finite, and counts the missing values."""
     table = log(rows)
     edges = [np.quantile(present(table, name), SHARES) for name in NUMBERS]
 

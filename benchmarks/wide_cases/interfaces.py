@@ -50,7 +50,7 @@ def python_rows(folder, rows):
 
 @case(1, 100)
 def python_columns(folder, rows):
-    """Oarlock makes a table of the lists, and reads it as it would a file. The peer is given rows."""
+    """As `python_rows`. The peer is given rows."""
     table, peer = log(rows).select(KEYS), peer_scorer.Scorer(saved(folder.parent))
     columns = table.to_pydict()
     yield agreeing(lambda: log_model().score(columns)["score"], partial(peer.of_rows, table.to_pylist()))

@@ -1,5 +1,5 @@
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -121,8 +121,9 @@ def test_a_sample_of_many_rows_gives_the_quantiles_however_it_is_chunked(tmp_pat
 
 
 def test_times_match_datetime():
-    seconds = np.random.default_rng(0).integers(10**9, 2 * 10**9, 200)
-    moments = [datetime.fromtimestamp(each, UTC) for each in seconds.tolist()]
+    seconds = np.random.default_rng(0).integers(-(10**10), 2 * 10**10, 200)
+    moments = [datetime(1970, 1, 1) + timedelta(seconds=each) for each in seconds.tolist()]
+    moments += [datetime(year, 3, 1) - timedelta(hours=back) for year in (1900, 2000, 2024) for back in (0, 1)]
     data = {"t": [*(each.isoformat() for each in moments), None]}
     encoder = fitted(data, Time("t", parts=("hour", "weekday", "day", "month")))
     expected = {"hour": lambda t: t.hour + 1, "weekday": datetime.isoweekday, "day": lambda t: t.day}

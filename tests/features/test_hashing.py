@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from oarlock.data.tables import Chunk, as_keys
 from oarlock.data.tables.value_kernels import is_canonical, split_at
-from oarlock.features.hashing import hash_joined, hash_keys
+from oarlock.features.hashing import hash_keys
 from oarlock.features.kernels import place_remainders
+from oarlock.features.records import _hash_plain
 from tests.features.rows import reference_hash
 
 PIECES = ["True", "TRUE", "False", "FALSE", "7", "0", "-", ".", ".0", " ", "\x1f", "\0", "a", "e\u0301", "\u00a0", "T"]
@@ -32,13 +33,13 @@ def test_text_is_plain_only_if_it_has_its_one_spelling(keys):
     text, hashes = pa.array(keys), np.empty((1, len(keys)), np.uint64)
     expected = [reference_hash(key) if key else 0 for key in as_keys(Chunk(pa.record_batch({"k": text})), "k").tolist()]
     assert not is_canonical(text, or_empty=True) or hash_keys(text).tolist() == expected
-    assert not hash_joined(hashes, "\0".join(keys).encode()) or hashes[0].tolist() == expected
+    assert not _hash_plain(hashes, keys) or hashes[0].tolist() == expected
 
 
 def test_everyday_text_is_plain():
     keys, hashes = ["New York", "Firefox", "example.com", "1.5", "", "Zürich"], np.empty((1, 6), np.uint64)
     assert is_canonical(pa.array(keys), or_empty=True)
-    assert hash_joined(hashes, "\0".join(keys).encode())
+    assert _hash_plain(hashes, [*keys[:3], "東京", None, 7])
 
 
 @pytest.mark.parametrize("divisor", [1, 2, 3, 49, 50_000, 1_000_003, 2**31 - 1])

@@ -142,6 +142,11 @@ def test_plain_lists_need_no_table():
     assert reader.read_columns(columns | {"other": [1]}) is None
 
 
+def test_unnamed_columns_without_their_label_are_left_to_a_table():
+    own = fitted({"c0": [0, 1], "c1": [2, 3], "c2": [4, 5]}, Number("c1"), labels=["c0"])
+    assert RecordReader(own).read_columns({"c0": [2], "c1": [4]}) is None
+
+
 def test_the_training_data_settles_a_decimal_mark_that_the_value_does_not_show():
     commas = fitted({"x": ["1,5", "2,5"]}, Number("x", scale="none"))
     rows = [{"x": text} for text in ("1,234", "1.234", "1.5", "1,5")]

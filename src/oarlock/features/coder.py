@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from oarlock.features import kernels
 from oarlock.features.census import Census
-from oarlock.features.declared import Category, Cross, Feature, Spec
+from oarlock.features.declared import TIME_PARTS, Category, Cross, Feature, Spec
 from oarlock.features.encoded import Feeds, pooled
 from oarlock.features.hashing import mixed
-from oarlock.features.kernels import MISSING, UNKNOWN, Floats, Whole
+from oarlock.features.kernels import MISSING, UNKNOWN, Whole
 from oarlock.features.layout import VALUES, IdField, Layout
 from oarlock.features.numbers import FittedNumber, NumberCoder
 from oarlock.features.reading import Stacked
@@ -41,6 +41,9 @@ class Coder:
             return column, field.first_row, buckets, *table, fallback, self._tallied[feature.name]
 
         self._numbers = NumberCoder(spec.numbers, fitted, places) if spec.numbers else None
+        parts = [(at, part, *places[f"{it.name}.{part}"]) for at, it in enumerate(spec.times) for part in it.parts]
+        times = [(column, field.first_row, at, list(TIME_PARTS).index(part)) for at, part, column, field in parts]
+        self._times = np.array(times, np.int64)
         self._categories = np.array([key_facts(each, *places[each.name]) for each in spec.categories], np.int64)
         self._lists = [
             (field, np.array([key_facts(feature, 0, field)], np.int64))
@@ -64,7 +67,7 @@ class Coder:
         if self._numbers and (dense := self._numbers.encode(numbers, ids, tally)).shape[1]:
             feeds["dense"] = dense
         if len(times):
-            self._place_times(times, ids, tally)
+            kernels.place_times(times, self._times, ids, tally[len(numbers) :])
         for crosser in self._crosses:
             crosser.fill(ids)
         for at, (hashes, offsets, key_values) in enumerate(lists):
@@ -79,15 +82,6 @@ class Coder:
                 feeds[field.name + VALUES + OFFSETS] = offsets.copy()
         return feeds, tally
 
-    def _place_times(self, times: Floats, ids: Whole, tally: Tally) -> None:
-        for time, seconds in zip(self._spec.times, times, strict=True):
-            missing = np.isnan(seconds)
-            tally[self._tallied[time.name], 0] = np.count_nonzero(missing)
-            hours = np.floor(np.where(missing, 0, seconds) / 3600).astype(np.int64)
-            for part in time.parts:
-                column, field = self._places[f"{time.name}.{part}"]
-                ids[:, column] = np.where(missing, MISSING, _time_part(hours, part) + 1) + field.first_row
-
     def census(self, tally: Tally, used: int, rejected: int = 0) -> Census:
         """Of `used` rows, from the sum of their tallies."""
         census, counts = Census(used, rejected), tally.tolist()
@@ -99,16 +93,6 @@ class Coder:
                 if feature.owner in self._vocabularies:
                     census.unseen[name] = unseen
         return census
-
-
-def _time_part(hours: Whole, part: str) -> Whole:
-    if part == "hour":
-        return hours % 24
-    days = hours // 24
-    if part == "weekday":
-        return (days + 3) % 7  # 1970 began on a Thursday.
-    months = days.astype("datetime64[D]").astype("datetime64[M]")
-    return months.astype(np.int64) % 12 if part == "month" else days - months.astype("M8[D]").astype(np.int64)
 
 
 class Crosser:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from oarlock.data.byte_ops import byte_at, int32_at, word_at
-from oarlock.data.tables.value_kernels import COMPOSED_BELOW, addresses_of, is_valid, may_be_respelled
+from oarlock.data.tables.value_kernels import addresses_of, is_valid, may_be_respelled
 from oarlock.jit import entry_point, helper
 
 Hashes = NDArray[np.uint64]
@@ -96,15 +96,15 @@ def _hash_text(offsets: int, data: int, readable: int, valid: int, skipped: int,
 
 @entry_point
 def hash_joined(hashes: Hashes, joined: bytes) -> bool:
-    """Fills a matrix from keys with a NUL between each two. Tells whether they were that many, and canonical."""
-    flat, key, bits, loose = hashes.reshape(-1), 0, _FNV_START, False
+    """Fills a matrix from keys in NFC, with a NUL between each two. Tells whether they were so many, and canonical."""
+    flat, key, bits = hashes.reshape(-1), 0, _FNV_START
     start: Any = np.int64(np.frombuffer(joined, np.uint8).ctypes.data)
     end = start + len(joined)
     for at in range(start, end + 1):
         byte = byte_at(at) if at < end else 0
         if byte:
-            bits, loose = _step(bits, byte), loose | (byte >= COMPOSED_BELOW)
-        elif loose or key == len(flat) or (start < at and may_be_respelled(start, at)):
+            bits = _step(bits, byte)
+        elif key == len(flat) or (start < at and may_be_respelled(start, at)):
             return False
         else:
             flat[key] = _finished(bits, at - start)

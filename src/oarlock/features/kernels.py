@@ -19,6 +19,8 @@ MISSING, UNKNOWN, FIRST_KEY = range(3)
 """A category's first rows. Lists have no padding, so it needs none."""
 
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
+_ERA_DAYS, _DAYS_BEFORE_1970 = 146_097, 719_468
+"""In 400 years, and from 1 March of the year 0."""
 _BLOCK_ROWS = 1024
 _COUNTED_KEYS = 128
 """So few that their slots stay in the nearest cache."""
@@ -223,6 +225,31 @@ def place_scaled(numbers: Floats, logs: Floats, scales: Floats, dense: NDArray[n
                 block[row, column] = scaled[row]
             tally[feature, 0] += missing
             column, next_log = column + (kept > 0), next_log + (logged > 0)
+
+
+@helper
+def _time_part(hours: int, part: int) -> int:
+    """The hour, weekday, day or month, from 0. Years start in March here, so that a leap day comes last."""
+    if part < 2:
+        return (hours // 24 + 3) % 7 if part else hours % 24  # 1970 began on a Thursday.
+    of_era = (hours // 24 + _DAYS_BEFORE_1970) % _ERA_DAYS
+    year = (of_era - of_era // 1460 + of_era // 36524 - of_era // (_ERA_DAYS - 1)) // 365
+    of_year = of_era - (365 * year + year // 4 - year // 100)
+    month = (5 * of_year + 2) // 153
+    return of_year - (153 * month + 2) // 5 if part == 2 else (month + 2) % 12
+
+
+@entry_point
+def place_times(times: Floats, fields: Whole, ids: Whole, tally: Whole) -> None:
+    """A field's first row is for NaN. Sets each feature's count of those."""
+    for field in range(len(fields)):
+        column, first_row, feature, part = fields[field]
+        missing = 0
+        for row in range(len(ids)):
+            seconds = times[feature, row]
+            own = MISSING if np.isnan(seconds) else 1 + _time_part(int(np.floor(seconds / 3600)), part)
+            ids[row, column], missing = first_row + own, missing + (own == MISSING)
+        tally[feature, 0] = missing
 
 
 @entry_point

@@ -16,6 +16,7 @@ from functools import partial, reduce
 from itertools import accumulate, islice
 from operator import iadd, itemgetter
 from typing import Any
+from unicodedata import is_normalized
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +41,7 @@ Place = Callable[[int], tuple[int, str]]
 _NULL = type(None)
 _NUMERIC = {int, float, bool, _NULL}
 _PLAIN_NUMERIC = _NUMERIC - {bool}
+_WHOLE = {int, bool}
 _KEYS = {str, int, _NULL}
 _LIST: set[type] = {list}
 _NO_NUMBERS, _NO_KEYS = np.empty((0, 0)), np.empty((0, 0), np.uint64)
@@ -91,7 +93,7 @@ def require_fields(records: Sequence[Record], names: Sequence[str]) -> None:
 class RecordReader:
     def __init__(self, encoder: Encoder) -> None:
         self._spec = spec = encoder.spec
-        self._decimals = encoder.decimals
+        self._decimals, self._unnamed = encoder.decimals, encoder.unnamed_columns
         self._unread = {name: None for name in spec.item_columns if name not in spec.columns}
         self._numbers, self._categories = (
             Picker([it.source for it in each]) for each in (spec.numbers, spec.categories)
@@ -115,6 +117,8 @@ class RecordReader:
         if not _LIST.issuperset(map(type, lists)) or len(lengths := set(map(len, lists))) != 1:
             return None
         if not 0 < (rows := lengths.pop()) <= _FEW_ROWS:
+            return None
+        if self._unnamed not in (0, len(columns)) and "c0" in columns:  # They may have moved up into the label's place.
             return None
         if self._unread:
             columns = {**columns, **dict.fromkeys(self._unread, [None] * rows)}
@@ -192,13 +196,13 @@ def _refuse_if(plain: bool) -> None:
 
 
 def _hash_plain(hashes: Hashes, values: Sequence[Any]) -> bool:
-    """Fills a matrix if the values are plain text, integers and nulls, and tells whether they were."""
+    """Fills a matrix if the values are canonical text, integers, Booleans and nulls, and tells whether they were."""
     try:
         try:
             text = "\0".join(values)
-        except TypeError:  # An integer's key is its digits.
-            text = "\0".join(["" if each is None else str(each) if type(each) is int else each for each in values])
-        return hash_joined(hashes, text.encode()) or not values
+        except TypeError:
+            text = "\0".join(["" if it is None else str(it).lower() if type(it) in _WHOLE else it for it in values])
+        return (hash_joined(hashes, text.encode()) and is_normalized("NFC", text)) or not values
     except (TypeError, ValueError):
         return False
 

@@ -61,7 +61,8 @@ class Target:
             known = {word: truth ^ flipped for word, truth in _TRUTHS.items() if word != doubtful}
         coded = _countable(chunk, self.name).dictionary_encode(null_encoding="encode")
         names = _class_names(coded.dictionary, chunk.decimals.get(self.name))
-        return np.array([known.get(name or "", np.nan) for name in names], float).take(coded.indices.to_numpy())
+        classes: Floats = np.array([known.get(name or "", np.nan) for name in names], float)
+        return classes.take(np.asarray(coded.indices))
 
     def refuse(self, chunk: Chunk, row: int) -> NoReturn:
         wanted = "a finite number" if self.task == "regression" else "one of " + _listed(self.classes)

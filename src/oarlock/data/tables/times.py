@@ -53,6 +53,8 @@ def as_times(
     array = single_values(chunk, column)
     if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
         seconds, present = _from_timestamps(array), np.zeros(len(array), bool)
+    elif (counted := _from_whole_numbers(array)) is not None:
+        seconds, present = counted, np.zeros(len(array), bool)
     else:
         if pa.types.is_floating(array.type):
             array = pa.array(np.round(array.to_numpy(zero_copy_only=False).astype(np.float64), 6), from_pandas=True)
@@ -99,6 +101,23 @@ def _from_timestamps(array: pa.Array) -> Floats:
     return np.where(flags(array.is_valid()), seconds, np.nan) if array.null_count else seconds
 
 
+def _from_counts(counts: Floats) -> Floats:
+    seconds = np.full(len(counts), np.nan)
+    for ticks in _TICKS.values():
+        np.divide(
+            counts, ticks, out=seconds, where=(counts >= _LEAST_SECONDS * ticks) & (counts < _MOST_SECONDS * ticks)
+        )
+    return seconds
+
+
+def _from_whole_numbers(array: pa.Array) -> Floats | None:
+    """None unless each is a count since 1970, and so not a date such as 20240131."""
+    if not pa.types.is_integer(array.type):
+        return None
+    seconds = _from_counts(array.to_numpy(zero_copy_only=False).astype(np.float64))
+    return seconds if np.count_nonzero(np.isnan(seconds)) == array.null_count else None
+
+
 def _from_iso(text: pa.Array) -> Floats | None:
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
@@ -112,10 +131,7 @@ def _from_text(text: pa.Array, day_first: bool | None) -> Floats:
         return seconds
     counted = pc.if_else(matches(text, r"^\d{9,}(\.\d+)?$|^\d(\.\d+)?e\+?\d+$"), text, NO_TEXT)
     counts = as_numbers(Chunk(pa.record_batch([counted], names=["count"])), "count", return_bad=True)[0]
-    seconds = np.full(len(text), np.nan)
-    for ticks in _TICKS.values():
-        fits = (counts >= _LEAST_SECONDS * ticks) & (counts < _MOST_SECONDS * ticks)
-        seconds[fits] = counts[fits] / ticks
+    seconds = _from_counts(counts)
     for spelling in _SPELLINGS:
         if not len(left := np.flatnonzero(np.isnan(seconds) & flags(text.is_valid()))):
             break

@@ -21,7 +21,7 @@ from oarlock.jit import entry_point, helper
 
 NO_MARK = -1
 _CAPITAL_T, _CAPITAL_F = b"TF"
-COMPOSED_BELOW = 0xCC
+_COMPOSED_BELOW = 0xCC
 """No character before U+0300, whose first byte this is, changes in NFC."""
 
 
@@ -127,12 +127,12 @@ def _is_canonical(
     while at + MASK_BYTES <= end:
         suspect |= mask_up_to(at, SPACE) | ~mask_up_to(at, 0x7F)
         suspect |= mask_of(at, POINT) | mask_of(at, _CAPITAL_T) | mask_of(at, _CAPITAL_F)
-        loose |= ~mask_up_to(at, COMPOSED_BELOW - 1)
+        loose |= ~mask_up_to(at, _COMPOSED_BELOW - 1)
         at += MASK_BYTES
     while at < end:
         byte, at = byte_at(at), at + 1
         suspect |= may_be_space(byte) | (byte == POINT) | (byte == _CAPITAL_T) | (byte == _CAPITAL_F)
-        loose |= byte >= COMPOSED_BELOW
+        loose |= byte >= _COMPOSED_BELOW
     if loose or not (suspect or (empty and nulls)):
         return not loose and not empty
     for row in range(count):

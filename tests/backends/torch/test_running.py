@@ -57,7 +57,7 @@ def test_a_fused_kernel_waits_for_those_whose_buffers_it_uses(gpu, monkeypatch):
     monkeypatch.setattr(CachingAutotuner, "run", lambda kernel, *tensors, stream: kernel.work(*tensors))
 
     def launch(work, changed=(), **tensors):
-        meta = {"triton_meta": {"signature": tensors}, "inductor_meta": {"mutated_arg_names": changed}}
+        meta = {"triton_meta": {"signature": tensors}, "mutated_arg_names": changed}
         CachingAutotuner.run(SimpleNamespace(work=work, **meta), *tensors.values(), stream=0)
 
     def unseen(work):

@@ -72,8 +72,7 @@ class Lanes(TorchDispatchMode):  # type: ignore[misc]
             if threading.current_thread() is not thread:
                 return run(kernel, *arguments, stream=stream, **options)
             named = zip(kernel.triton_meta["signature"], arguments, strict=False)
-            changed = kernel.inductor_meta["mutated_arg_names"]
-            written = [x for name, x in named if not name.startswith("in_ptr") or name in changed]
+            written = [x for name, x in named if not name.startswith("in_ptr") or name in kernel.mutated_arg_names]
             return self._launch(
                 lambda lane: run(kernel, *arguments, stream=lane.cuda_stream, **options), arguments, written
             )

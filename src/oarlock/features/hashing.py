@@ -96,17 +96,17 @@ def _hash_text(offsets: int, data: int, readable: int, valid: int, skipped: int,
 
 @entry_point
 def hash_joined(hashes: Hashes, joined: bytes) -> bool:
-    """Fills a matrix from keys in NFC, with a NUL between each two. Tells whether they were so many, and canonical."""
-    flat, key, bits = hashes.reshape(-1), 0, _FNV_START
+    """Fills (features, rows) from rows of NFC keys with NULs between. Tells whether they fitted, and were canonical."""
+    feature, row, bits = 0, 0, _FNV_START
     start: Any = np.int64(np.frombuffer(joined, np.uint8).ctypes.data)
     end = start + len(joined)
     for at in range(start, end + 1):
         byte = byte_at(at) if at < end else 0
         if byte:
             bits = _step(bits, byte)
-        elif key == len(flat) or (start < at and may_be_respelled(start, at)):
+        elif row == hashes.shape[1] or (start < at and may_be_respelled(start, at)):
             return False
         else:
-            flat[key] = _finished(bits, at - start)
-            key, start, bits = key + 1, at + 1, _FNV_START
+            hashes[feature, row], start, bits = _finished(bits, at - start), at + 1, _FNV_START
+            feature, row = (feature + 1, row) if feature + 1 < len(hashes) else (0, row + 1)
     return True

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import accumulate, islice
 from operator import iadd, itemgetter
 from typing import Any
@@ -68,16 +68,14 @@ class Picker:
         """Of one record. Raises KeyError if it lacks a field."""
 
     def of_records(self, records: Sequence[Record]) -> Sequence[Any]:
-        """Field after field."""
-        if len(records) == 1:
-            return self.of(records[0])
-        return reduce(iadd, zip(*map(self.of, records), strict=True), [])
+        """Record after record."""
+        return reduce(iadd, map(self.of, records), [])
 
     def of_columns(self, columns: Record) -> Sequence[Any]:
-        return reduce(iadd, self.of(columns), [])
+        return reduce(iadd, zip(*self.of(columns), strict=True), [])
 
-    def place(self, rows: int, index: int) -> tuple[int, str]:
-        return index % rows, self.names[index // rows]
+    def place(self, index: int) -> tuple[int, str]:
+        return index // len(self.names), self.names[index % len(self.names)]
 
 
 def require_fields(records: Sequence[Record], names: Sequence[str]) -> None:
@@ -133,38 +131,39 @@ class RecordReader:
         """With `plain`, it refuses values that a table reads in the light of their neighbours."""
         numbers, times, categories, lists = _NO_NUMBERS, _NO_NUMBERS, _NO_KEYS, []
         if (picker := self._numbers).names:
-            values = self._at_places(pick(picker, given), rows) if self._listed else pick(picker, given)
-            numbers = self._as_numbers(values, partial(picker.place, rows), plain).reshape(-1, rows)
+            values = self._at_places(pick(picker, given)) if self._listed else pick(picker, given)
+            numbers = self._as_numbers(values, picker.place, plain).reshape(rows, -1).T.copy()
         if self._times:
             times = np.array([_times(pick(picker, given), each, plain) for each, picker in self._times])
         if (picker := self._categories).names:
             categories = np.empty((len(picker.names), rows), np.uint64)
             if not _hash_plain(categories, values := pick(picker, given)):
-                categories = _hashes(values, partial(picker.place, rows), plain).reshape(-1, rows)
+                categories = _hashes(values, picker.place, plain).reshape(rows, -1).T.copy()
         for each, picker in self._lists:
             lists.append(self._read_list(pick(picker, given), rows, each, plain))
         return Stacked(rows, numbers, times, categories, lists)
 
-    def _at_places(self, given: Sequence[Any], rows: int) -> list[Any]:
-        values = list(given)
+    def _at_places(self, given: Sequence[Any]) -> list[Any]:
+        values, width = list(given), len(self._numbers.names)
         for at, place in self._listed:
-            lists = (each if type(each) is list else [each] for each in values[at * rows : (at + 1) * rows])
-            values[at * rows : (at + 1) * rows] = [each[place] if place < len(each) else None for each in lists]
+            lists = (each if type(each) is list else [each] for each in values[at::width])
+            values[at::width] = [each[place] if place < len(each) else None for each in lists]
         return values
 
     def _read_list(self, given: Sequence[Any], count: int, feature: Multi, plain: bool) -> KeyLists:
-        """`given` has the rows' keys, and then any values."""
+        """`given` has each row's keys, and after them any values."""
+        width = len(feature.sources)
         if count > 1 and all(each is given[0] for each in given):  # One user's history, beside many candidates.
-            one = self._read_list(given[::count], 1, feature, plain)
+            one = self._read_list(given[:width], 1, feature, plain)
             values = None if one.values is None else np.tile(one.values, count)
             return KeyLists(np.tile(one.hashes, count), np.arange(count + 1) * len(one.hashes), values)
         _refuse_if(plain and {list, str} <= set(map(type, given)))
-        keys, offsets = _items(given[:count], feature.separator)
+        keys, offsets = _items(given[::width], feature.separator)
         if not _hash_plain((hashes := np.empty(len(keys), np.uint64))[None], keys):
             hashes = _hashes(keys, lambda index: (int(row_of(index, offsets)), feature.source), plain)
         values = None
         if feature.values:
-            cells, cell_offsets = _items(given[count:], feature.separator)
+            cells, cell_offsets = _items(given[1::2], feature.separator)
             numbers = self._as_numbers(cells, lambda index: (int(row_of(index, cell_offsets)), feature.values), plain)
             hashes, values, faults = paired(hashes, offsets, numbers, cell_offsets)
             for row in np.flatnonzero(faults):
@@ -174,7 +173,7 @@ class RecordReader:
     def _as_numbers(self, values: Sequence[Any], place: Place, plain: bool) -> Floats:
         if (_PLAIN_NUMERIC if plain else _NUMERIC).issuperset(map(type, values)):
             try:
-                if not np.count_nonzero(np.isinf(numbers := np.array(values, np.float64))):
+                if not np.count_nonzero(np.isinf(numbers := np.fromiter(values, np.float64, len(values)))):
                     return numbers
             except OverflowError:
                 pass
@@ -196,7 +195,7 @@ def _refuse_if(plain: bool) -> None:
 
 
 def _hash_plain(hashes: Hashes, values: Sequence[Any]) -> bool:
-    """Fills a matrix if the values are canonical text, integers, Booleans and nulls, and tells whether they were."""
+    """Fills (features, rows) if the values are canonical text, integers, Booleans or null. Tells if they were."""
     try:
         try:
             text = "\0".join(values)

@@ -77,12 +77,6 @@ def single_values(chunk: Chunk, column: str) -> pa.Array:
     return array
 
 
-def items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDArray[np.int64]]:
-    """The items of the column's lists as a chunk of their own, and the row of each."""
-    parts, offsets = listed_items(chunk, column, separator)
-    return parts, np.repeat(np.arange(len(chunk)), np.diff(offsets))
-
-
 def listed_items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDArray[np.int32]]:
     """The items of the column's lists as a chunk of their own, and the offsets of the rows among them."""
     values, offsets = _items_of(chunk, column, separator)

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.data.streams import open_bytes
 from oarlock.data.tables.blocks import Block, read_blocks
-from oarlock.data.tables.buffers import int_table, padded
+from oarlock.data.tables.buffers import int_table
 from oarlock.data.tables.storage import stored_files
 from oarlock.data.tables.value_kernels import numbers_between
 from oarlock.data.text_blocks import MAX_LINE_BYTES
@@ -71,7 +71,7 @@ def _split_header(block: Block, pattern: re.Pattern[bytes]) -> tuple[list[int], 
         return [], block
     above = block.text.count(b"\n", 0, first.end())
     return list(map(int, header.groups())), replace(
-        block, text=block.text[first.end() :], first_line=block.first_line + above
+        block, data=block.data[first.end() :], first_line=block.first_line + above
     )
 
 
@@ -79,8 +79,8 @@ def _add_block(rows: Rows, block: Block, separator: str, width: int, wanted: Con
     """Python parses the lines that the native loops leave."""
     text, lines = block.text, np.empty((block.lines, 5), np.int32)
     most = min(block.lines, len(text) // (2 * width)) if width else 0
-    copy, numbers = padded(text), int_table(most, 2 * width if most else 0).reshape(most, width if most else 0, 2)
-    lines = lines[: split_lines(copy.address, len(text), ord(separator), lines, numbers)]
+    numbers = int_table(most, 2 * width if most else 0).reshape(most, width if most else 0, 2)
+    lines = lines[: split_lines(block.data.address, len(text), ord(separator), lines, numbers)]
     rows.count += len(lines)
     words = [text[start:end].decode() for start, end in lines[:, [START, WORD_END]].tolist()]
     if wanted is not None:
@@ -98,7 +98,7 @@ def _add_block(rows: Rows, block: Block, separator: str, width: int, wanted: Con
         vectors = np.array(list(map(parsed, range(len(lines)))))
     else:
         with np.errstate(over="ignore"):
-            vectors = numbers_between(copy, numbers[np.maximum(places, 0)]).astype(np.float32)
+            vectors = numbers_between(block.data, numbers[np.maximum(places, 0)]).astype(np.float32)
         for place in np.flatnonzero((places < 0) | ~np.isfinite(vectors).all(1)).tolist():
             vectors[place] = parsed(place)
     rows.words += words

@@ -116,7 +116,7 @@ def test_places_and_fractions(save):
 
 def test_reading_stays_a_few_blocks_ahead_and_ends_its_threads(save, tiny_blocks, monkeypatch):
     table, read, check = open_table(save(TEXT)), [], blocks._checked
-    monkeypatch.setattr(blocks, "_checked", lambda block: read.append(block) or check(block))
+    monkeypatch.setattr(blocks, "_checked", lambda block, facts: read.append(block) or check(block, facts))
     threads = threading.active_count()
     chunks = table.chunks()
     assert next(chunks).fraction < 0.1

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from oarlock.data.byte_ops import COPY_BYTES, ZERO, copy_over, int32_at, prefetch_to_write, put_byte, put_word, word_at
-from oarlock.data.tables.buffers import Ints, int_table, room
+from oarlock.data.tables.buffers import Ints, Padded, int_table, room
 from oarlock.errors import DataError
 from oarlock.jit import entry_point
 
@@ -25,8 +25,7 @@ _TEXT, _LISTS = pa.string(), pa.list_(pa.string())
 
 @dataclass(frozen=True)
 class Cells:
-    text: pa.Buffer
-    """Padded."""
+    text: Padded
     cells: Ints
     rows: Ints
     shortest: int = 1
@@ -42,7 +41,7 @@ class Cells:
         items, size = _make_room(*plan, count)
         if max(items, size) >> 31:
             raise DataError(f"{count:,} rows of {len(shapes):,} columns are too many for one block; read fewer columns")
-        data, offsets, valid = room(size), room(4 * items + 4), np.frombuffer(room(items), np.bool_)
+        data, offsets, valid = room(size), room(4 * items + 4), np.frombuffer(room(items), np.bool_, items)
         lists = int_table(len(shapes) * (LIST in shapes), count + 1)
         places = self.text.address, data.address, np.frombuffer(offsets, np.int32)
         _gather(*plan, self.rows, self.shortest, *places, valid, lists)

@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from oarlock.data.tables.blocks import Block, read_blocks
+from oarlock.data.tables.buffers import Padded, padded
 from oarlock.data.tables.cells import LINE, SINGLE, Cells
 from oarlock.data.tables.chunk import Chunk, quote, require_columns
 from oarlock.data.tables.delimited_kernel import split_cells
 from oarlock.data.tables.layout import Layout, find_layout
+from oarlock.data.tables.scans import end_of_lines
 from oarlock.data.tables.storage import StoredFile
 from oarlock.data.tables.table import FileTable, Piece
 from oarlock.errors import DataError
@@ -58,12 +60,12 @@ class DelimitedTable(FileTable):
 
     def _parse(self, block: Block, layout: Layout, columns: list[str]) -> Chunk:
         rejected = 0
-        if block.is_last and (totals := _totals_row(block.text, layout)):
-            block = replace(block, text=block.text[:totals])
+        if block.is_last and (totals := _totals_row(block.data, layout)):
+            block = replace(block, data=padded(block.data[:totals]))
             self.options.reject(block.place(block.text.count(b"\n")), "the last row holds totals, not data")
             rejected += 1
         split = partial(split_cells, lines=block.lines, delimiter=layout.splitter.delimiter, width=len(layout.names))
-        if cells := split(block.text, last_name=layout.header[-1].encode() if layout.header else b""):
+        if cells := split(block.data, last_name=layout.header[-1].encode() if layout.header else b""):
             lines = cells.rows[:, LINE].copy()
         else:
             kept = {}
@@ -73,7 +75,7 @@ class DelimitedTable(FileTable):
                     rejected += 1
                 else:
                     kept[line] = row
-            cells, lines = split(b"\n".join([*kept.values(), b""])), np.array(list(kept))
+            cells, lines = split(padded(b"\n".join([*kept.values(), b""]))), np.array(list(kept))
             assert cells, "tidied rows are tidy"
         batch = _batch(cells, layout, columns)
         return Chunk(batch, lambda row: block.place(int(lines[row])), decimals=layout.decimals, rejected=rejected)
@@ -81,20 +83,20 @@ class DelimitedTable(FileTable):
 
 def _sample(block: Block, blocks: Iterator[Block]) -> Block:
     """`block`, with as many of the next as it takes to show the layout."""
-    while block.lines < _SAMPLE_LINES and len(block.text) < _SAMPLE_BYTES and (more := next(blocks, None)):
-        block = replace(block, text=block.text + more.text, lines=block.lines + more.lines)
+    while block.lines < _SAMPLE_LINES and len(block.data) < _SAMPLE_BYTES and (more := next(blocks, None)):
+        block = replace(block, data=padded(block.text + more.text), lines=block.lines + more.lines)
     return block
 
 
-def _totals_row(text: bytes, layout: Layout) -> int | None:
+def _totals_row(text: Padded, layout: Layout) -> int | None:
     """The offset of a last row such as `Total,,1250`, unless other rows use its first word too."""
     delimiter = layout.splitter.delimiter
-    filler = len(tail := text[-_TAIL_BYTES:]) - len(tail.rstrip(b' \n"' + delimiter))
-    start = text.rfind(b"\n", 0, len(text) - filler) + 1
-    first, split, others = text[start:].partition(delimiter)
+    tail = bytes(text[-_TAIL_BYTES:]).rstrip(b' \n"' + delimiter)
+    start = end_of_lines(text[: max(len(text) - _TAIL_BYTES, 0) + len(tail)])
+    first, split, others = bytes(text[start:]).partition(delimiter)
     if not (_TOTAL.fullmatch(first := first.strip(b' \n"')) and split) or _LETTER.search(others.replace(split, b"")):
         return None
-    return None if first in text[:start] else start
+    return None if first in bytes(text[:start]) else start
 
 
 def _batch(cells: Cells, layout: Layout, columns: list[str]) -> pa.RecordBatch:

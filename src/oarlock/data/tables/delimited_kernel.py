@@ -14,19 +14,20 @@ from oarlock.data.byte_ops import (
     strip,
     without_lowest_bit,
 )
-from oarlock.data.tables.buffers import Ints, int_table, padded
+from oarlock.data.tables.buffers import Ints, Padded, int_table, padded
 from oarlock.data.tables.cells import CODE, LINE, STOP, VALUE, Cells
+from oarlock.data.tables.scans import count_byte
 from oarlock.jit import entry_point, helper
 
 _UNTIDY = -1
 
 
-def split_cells(text: bytes, lines: int, delimiter: bytes, width: int, last_name: bytes = b"") -> Cells | None:
+def split_cells(text: Padded, lines: int, delimiter: bytes, width: int, last_name: bytes = b"") -> Cells | None:
     """The trimmed cells of the rows that are not blank. A cell's code is its place in the row.
 
     It is None if a row is ragged, has quotes that do not follow RFC 4180, or ends in `last_name`, as the header does.
     """
-    copy = padded(text)
+    copy = padded(text) if count_byte(text, QUOTE) else text
     cells, rows = int_table(min(lines * width, len(text)), 3), int_table(lines, 2)
     count = _split(copy.address, len(text), delimiter[0], width, last_name, cells, rows)
     return None if count == _UNTIDY else Cells(copy, cells[: count * width], rows[:count])

@@ -53,11 +53,11 @@ _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 def split_objects(block: Block) -> NamedCells | None:
     """A cell for each value and each item of a list. It is None if any line is bad, or nests deeper."""
-    cells = int_table(count_byte(block.text, COMMA) + block.lines, 3)
-    rows, rooms = int_table(block.lines, 2), room_for_names(len(block.text))
+    cells = int_table(count_byte(block.data, COMMA) + block.lines, 3)
+    rows, rooms = int_table(block.lines, 2), room_for_names(len(block.data))
     while True:
-        copy, (table, facts) = padded(block.text), next(rooms)
-        names, count, used = _split(copy.address, len(block.text), table, facts, cells, rows)
+        copy, (table, facts) = padded(block.data) if count_byte(block.data, _BACKSLASH) else block.data, next(rooms)
+        names, count, used = _split(copy.address, len(block.data), table, facts, cells, rows)
         if names != _NO_ROOM:
             return None if names == _REFUSED else NamedCells(copy, cells[:used], rows[:count], 0, facts=facts[:names])
 

@@ -1,6 +1,7 @@
 """JSON Lines. A native loop reads a block of flat rows in which each column has one type, and Python any other."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from oarlock.data.tables.arrays import is_list
 from oarlock.data.tables.blocks import Block
+from oarlock.data.tables.buffers import bytes_of
 from oarlock.data.tables.cells import LINE, LIST, SINGLE
 from oarlock.data.tables.chunk import quote
 from oarlock.data.tables.json_kernel import FLOAT, IN_LIST, INTEGER, LONG_INTEGER, TEXT, TRUTH, split_objects
@@ -19,6 +21,7 @@ from oarlock.data.tables.names import FIRST_LINE, SIGNS, NamedCells
 from oarlock.data.tables.numbers import floats_of
 from oarlock.errors import DataError
 
+_DOCUMENT = re.compile(rb"\s*(?:\[|\{\n)")
 _TYPES = {
     0: pa.null(),
     TEXT: pa.string(),
@@ -34,7 +37,7 @@ class JsonLinesTable(LineTable):
     def _survey(self) -> list[str]:
         self._signs: dict[str, int] = {}
         for block in self._opening_blocks():
-            if not self._signs and block.first_line == 1 and block.text.lstrip().startswith((b"[", b"{\n")):
+            if not self._signs and block.first_line == 1 and _DOCUMENT.match(bytes_of(block.data)):
                 raise DataError(
                     f"{block.file}: is one JSON document; write an object on each line, "
                     'as to_json(orient="records", lines=True) does in pandas'

@@ -29,7 +29,7 @@ Parsed: TypeAlias = tuple[pa.RecordBatch, NDArray[np.integer], dict[int, str]]
 class LineTable(FileTable):
     _complete = False
     """Whether the columns are learned from all of the data."""
-    _only: tuple[bytes, tuple[Any, ...], Any] | None = None
+    _only: tuple[pa.Buffer, tuple[Any, ...], Any] | None = None
 
     def require(self, columns: Sequence[str]) -> None:
         if not set(columns) <= set(self.columns):
@@ -60,7 +60,7 @@ class LineTable(FileTable):
         for file in self.files:
             with closing(read_blocks(file, self.options.encoding)) as stream:
                 for block in stream:
-                    size, lines = size + len(block.text), lines + block.lines
+                    size, lines = size + len(block.data), lines + block.lines
                     self._line_bytes = size // lines
                     yield block
                     if size >= SURVEY_BYTES and not self._complete:
@@ -71,8 +71,8 @@ class LineTable(FileTable):
         """Data of one block is split once, for the survey and for every pass, while its text is the same."""
         if len(self.files) > 1 or block.first_line > 1 or not block.is_last:
             return split(block, *options)
-        if not (only := self._only) or only[:2] != (block.text, options):
-            only = self._only = block.text, options, split(block, *options)
+        if not (only := self._only) or only[:2] != (block.data, options):
+            only = self._only = block.data, options, split(block, *options)
         return cast(Split, only[2])
 
     def _limit_columns(self, count: int) -> None:

@@ -18,13 +18,12 @@ from oarlock.data.byte_ops import (
     leading_digits,
     lowest_bit,
     mask_up_to,
-    put_byte,
     skip_digits,
     without_lowest_bit,
     word_at,
 )
 from oarlock.data.tables.blocks import Block
-from oarlock.data.tables.buffers import Ints, int_table, padded
+from oarlock.data.tables.buffers import Ints, bytes_of, int_table, padded
 from oarlock.data.tables.cells import CODE, KEY, LINE, STOP, VALUE
 from oarlock.data.tables.chunk import quote
 from oarlock.data.tables.names import (
@@ -59,24 +58,28 @@ def split_pairs(block: Block, form: int, enough_names: int | None = None) -> tup
 
     Past `enough_names`, any index of libsvm may have the code OTHER_INDEX, which saves looking up millions.
     """
-    text = _COMMENT.sub(b"", block.text) if form != SLOTS and b"#" in block.text else block.text
-    copy, cells = padded(text), int_table(count_byte(text, COLON) + block.lines, KEY if form == SLOTS else KEY + 2)
-    rows, faults = int_table(block.lines, 2), int_table(block.lines, 4)
+    commented = form != SLOTS and count_byte(block.data, ord("#"))
+    text = padded(_COMMENT.sub(b"", bytes_of(block.data))) if commented else block.data
+    cells = int_table(count_byte(text, COLON) + block.lines, KEY if form == SLOTS else KEY + 2)
+    rows, faults = int_table(block.lines, 2), int_table(block.lines, 6)
     rooms, problems = room_for_names(FIRST_NAME + len(cells)), {}
     table, facts = next(rooms)
     while True:
         may_stop = enough_names is not None and len(facts) - FIRST_NAME > enough_names
-        names, count, bad = _LOOPS[form](copy.address, len(text), may_stop, table, facts, cells, rows, faults)
-        for line, fault, start, end in faults[:bad].tolist():
+        names, count, bad = _LOOPS[form](text.address, len(text), may_stop, table, facts, cells, rows, faults)
+        blanked = bytearray(text if bad else b"")
+        for line, fault, start, end, line_start, line_end in faults[:bad].tolist():
             problem = "repeats an index" if fault == _REPEAT else f"is not {_FORMS[form]}"
-            problems[line] = f"{quote(text[start:end])} {problem}"
+            problems[line] = f"{quote(bytes(text[start:end]))} {problem}"
+            blanked[line_start:line_end] = b" " * (line_end - line_start)
+        text = padded(blanked) if bad else text
         if names == _NO_ROOM:
             table, facts = next(rooms)
-        elif bad:  # The bad lines are now blank, and their names must be forgotten.
+        elif bad:  # The names in the bad lines must be forgotten.
             table[:] = facts[:] = 0
         else:
             used = rows[count - 1, STOP] if count else 0
-            return NamedCells(copy, cells[:used], rows[:count], facts=facts[:names]), problems
+            return NamedCells(text, cells[:used], rows[:count], facts=facts[:names]), problems
 
 
 @helper
@@ -92,7 +95,7 @@ def _is_one(start: int, end: int) -> bool:
 def _split(
     form: int, text: int, size: int, may_stop: bool, table: Ints, facts: Facts, cells: Ints, rows: Ints, faults: Ints
 ) -> tuple[int, int, int]:
-    """Gives the counts of codes, rows and faults. A line with a fault is overwritten with spaces."""
+    """Gives the counts of codes, rows and faults. A fault is its line, its kind, its word's span and its line's."""
     reserve(facts, FIRST_NAME)
     names, following, line_start, rising, last_index = FIRST_NAME, text, text, True, -1
     cell = first_cell = row = line = bad = fault = 0
@@ -147,8 +150,7 @@ def _split(
                     cell += 1
             if byte_at(end) == NEWLINE:
                 if fault:
-                    for at in range(line_start, end):
-                        put_byte(at, SPACE)
+                    faults[bad, 4], faults[bad, 5] = line_start - text, end - text
                     bad += 1
                 if fault or cell > first_cell:
                     rows[row, LINE], rows[row, STOP] = line, cell

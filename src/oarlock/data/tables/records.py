@@ -3,6 +3,7 @@
 import re
 from collections.abc import Generator
 
+from oarlock.data.tables.buffers import Padded
 from oarlock.data.tables.scans import has_strict_quotes
 from oarlock.data.text_blocks import MAX_LINE_BYTES
 
@@ -22,11 +23,11 @@ class Splitter:
         self._row = re.compile(row)
         self._rows = re.compile(rb'(?:[^"\n]*+\n|%b)*+' % row)
 
-    def whole(self, text: bytes) -> int:
-        """The length of `text` without a last row whose quote is still open."""
-        if has_strict_quotes(text, self.delimiter):
-            return len(text)
-        end = 0
+    def whole(self, lines: Padded) -> int:
+        """The length of `lines` without a last row whose quote is still open."""
+        if has_strict_quotes(lines, self.delimiter):
+            return len(lines)
+        text, end = bytes(lines), 0
         while (rows := self._rows.match(text, end)) and len(text) - (end := rows.end()) > MAX_LINE_BYTES:
             end = text.index(b"\n", end) + 1
         return end

@@ -1,5 +1,7 @@
 """Native passes over a whole block of text."""
 
+from typing import NamedTuple
+
 import pyarrow as pa
 
 from oarlock.data.byte_ops import (
@@ -12,57 +14,60 @@ from oarlock.data.byte_ops import (
     count_bits,
     lowest_bit,
     mask_of,
+    mask_up_to,
     put_byte,
     without_lowest_bit,
 )
-from oarlock.data.tables.buffers import bytes_of, padded, room
-from oarlock.jit import entry_point, helper
+from oarlock.data.tables.buffers import Padded, cut, room
+from oarlock.jit import entry_point
 
 
-def count_byte(text: bytes | memoryview, byte: int) -> int:
-    """Many times quicker than `text.count`."""
-    return _count(_address(text), len(text), byte)
+class Census(NamedTuple):
+    line_feeds: int
+    has_return: bool
+    has_zero: bool
+    is_ascii: bool
 
 
-def end_of_lines(text: memoryview) -> int:
+def census(text: Padded) -> Census:
+    return Census(*_census(text.address, text.size))
+
+
+def count_byte(text: Padded, byte: int) -> int:
+    return _count(text.address, text.size, byte)
+
+
+def end_of_lines(text: pa.Buffer) -> int:
     """The length of the whole lines. A carriage return in the last byte may be the first half of CRLF."""
-    return _end_of_lines(_address(text), len(text))
+    return _end_of_lines(text.address, text.size)
 
 
-def with_line_feeds(text: memoryview) -> memoryview:
+def with_line_feeds(text: Padded) -> Padded:
     """With a line feed for each CRLF and for each carriage return."""
-    if not count_byte(text, RETURN):
-        return text
-    source, result = padded(text), room(len(text) + MASK_BYTES)
-    return bytes_of(result)[: _feed_lines(source.address, len(text), result.address)]
+    result = room(text.size)
+    return cut(result, _feed_lines(text.address, text.size, result.address))
 
 
-def has_strict_quotes(lines: bytes, delimiter: bytes) -> bool:
+def has_strict_quotes(lines: Padded, delimiter: bytes) -> bool:
     """Whether the quotes follow RFC 4180."""
-    return b'"' not in lines or _is_strict(_address(lines), len(lines), delimiter[0])
+    return _is_strict(lines.address, lines.size, delimiter[0])
 
 
-def _address(text: bytes | memoryview) -> int:
-    return int(pa.py_buffer(text).address)
-
-
-@helper
-def _mask_before(at: int, end: int, byte: int) -> int:
-    mask = 0
-    if at + MASK_BYTES <= end:
-        mask = mask_of(at, byte)
-    else:
-        while end > at:
-            end -= 1
-            mask = mask << 1 | (byte_at(end) == byte)
-    return mask
+@entry_point
+def _census(text: int, size: int) -> tuple[int, bool, bool, bool]:
+    line_feeds = returns = zeros = others = 0
+    for at in range(text, text + size, MASK_BYTES):
+        line_feeds += count_bits(mask_of(at, NEWLINE))
+        returns, zeros = returns | mask_of(at, RETURN), zeros | mask_of(at, 0)
+        others |= ~mask_up_to(at, 0x7F) & ~(-2 << min(text + size - at, MASK_BYTES) - 1)
+    return line_feeds, returns != 0, zeros != 0, others == 0
 
 
 @entry_point
 def _count(text: int, size: int, byte: int) -> int:
     count = 0
     for at in range(text, text + size, MASK_BYTES):
-        count += count_bits(_mask_before(at, text + size, byte))
+        count += count_bits(mask_of(at, byte))
     return count
 
 
@@ -92,7 +97,7 @@ def _feed_lines(text: int, size: int, result: int) -> int:
 def _is_strict(text: int, size: int, delimiter: int) -> bool:
     strict, inside = True, False
     for base in range(text, text + size, MASK_BYTES):
-        quotes = _mask_before(base, text + size, QUOTE)
+        quotes = mask_of(base, QUOTE)
         while quotes:
             at, quotes = base + lowest_bit(quotes), without_lowest_bit(quotes)
             beside = byte_at(at + 1 if inside else max(at - 1, text))

@@ -17,6 +17,7 @@ from oarlock.data.byte_ops import (
     strip,
 )
 from oarlock.data.decimals import UNREAD, read_decimal, read_short_decimal, short_decimal
+from oarlock.data.tables.buffers import Padded
 from oarlock.jit import entry_point, helper
 
 NO_MARK = -1
@@ -34,10 +35,12 @@ def plain_numbers(text: pa.Array, mark: int) -> tuple[NDArray[np.float64], int, 
     return values, *_read_numbers(*addresses_of(text), 4, mark, values)
 
 
-def numbers_between(text: pa.Buffer, spans: NDArray[np.int32]) -> NDArray[np.float64]:
+def numbers_between(text: Padded, spans: NDArray[np.int32]) -> NDArray[np.float64]:
     """The number for each start and end in the last axis of `spans`. What is not read is not finite."""
     values = np.empty(spans.shape[:-1])
-    _read_numbers(spans.ctypes.data, text.address, text.address + text.size, 0, 0, 8, POINT, values.reshape(-1))
+    _read_numbers(
+        spans.ctypes.data, text.address, text.address + text.size + MASK_BYTES, 0, 0, 8, POINT, values.reshape(-1)
+    )
     return values
 
 

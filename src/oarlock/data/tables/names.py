@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from oarlock.data.byte_ops import first_bytes, word_at
+from oarlock.data.byte_ops import byte_at, first_bytes, word_at
 from oarlock.data.tables.buffers import Ints
 from oarlock.data.tables.cells import VALUE, Cells
 from oarlock.jit import helper
@@ -59,6 +59,14 @@ def reserve(facts: Facts, count: int) -> None:
     """Keeps the first codes for cells that have no name."""
     for code in range(count):
         facts[code, _START] = -1
+
+
+@helper
+def length_if_named(start: int, after: int, facts: Facts, code: int) -> int:
+    """The length of this code's name if it is short, and is at `start` with the byte `after` it. Or else 0."""
+    length: int = facts[np.uint32(code), _LENGTH]
+    fits = length <= 8 and first_bytes(word_at(start), length) == facts[np.uint32(code), _HEAD]
+    return length if fits and byte_at(start + length) == after else 0
 
 
 @helper

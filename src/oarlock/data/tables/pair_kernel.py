@@ -34,6 +34,7 @@ from oarlock.data.tables.names import (
     Facts,
     NamedCells,
     code_of,
+    length_if_named,
     reserve,
     room_for_names,
 )
@@ -98,14 +99,17 @@ def _split(
     """Gives the counts of codes, rows and faults. A fault is its line, its kind, its word's span and its line's."""
     reserve(facts, FIRST_NAME)
     names, following, line_start, rising, last_index = FIRST_NAME, text, text, True, -1
-    cell = first_cell = row = line = bad = fault = 0
+    cell = first_cell = width = row = line = bad = fault = 0
     for base in range(text, text + size, MASK_BYTES):
         blanks = mask_up_to(base, SPACE)
         while blanks:
             start, end = following, base + lowest_bit(blanks)
             following, blanks = end + 1, without_lowest_bit(blanks)
             if start < end and not fault:
-                colon = find_byte(start, end, COLON)
+                # Most rows have the names of the row before, in the same places.
+                guess = cells[np.uint64(cell - width), CODE] if width else OTHER_INDEX
+                length = length_if_named(start, COLON, facts, guess)
+                colon = start + length if length else find_byte(start, end, COLON)
                 code, key, before_value = OTHER_INDEX, start, colon
                 if form == SLOTS:
                     fault = _MALFORMED * ((colon == start) | (colon == end))
@@ -125,7 +129,9 @@ def _split(
                         # Indices whose last eight digits rise cannot repeat.
                         index = leading_digits(word_at(max(colon - 8, start)))[1]
                         rising, last_index = rising & (index > last_index), index
-                    if names < len(facts):
+                    if length:
+                        code = guess
+                    elif names < len(facts):
                         code = code_of(text, start, colon - start, table, facts, names)
                         names += code == names
                     elif not (may_stop and rising):
@@ -154,7 +160,7 @@ def _split(
                     bad += 1
                 if fault or cell > first_cell:
                     rows[row, LINE], rows[row, STOP] = line, cell
-                    row += 1
+                    row, width = row + 1, cell - first_cell
                 line, line_start, first_cell, fault, rising, last_index = line + 1, following, cell, 0, True, -1
     return names, row, bad
 

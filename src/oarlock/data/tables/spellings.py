@@ -19,15 +19,15 @@ NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 """By decimal mark."""
 
 _WITH_POINT, _WITH_COMMA = re.compile(NUMBER["."]), re.compile(NUMBER[","])
-_POINT_IN_GROUPS = re.compile(f"[.{GROUPING}][0-9]{{3}}[.{GROUPING}]")
+_NOT_MARKS = bytes(set(range(128)) - set(f",.{GROUPING}\n".encode()))
 
 
 def decimal_mark(values: Sequence[str]) -> str | None:
     """The mark shown by most of the values that can be read in one way only: 1,5 and 1.234,5, but not 1,234."""
-    text = "\n".join(values)
-    if "," not in text and "." not in text:
+    marks = "\n".join(values).encode(errors="replace").translate(None, _NOT_MARKS)
+    if b"," not in marks and b"." not in marks:
         return None
     votes = (bool(_WITH_POINT.match(v)) - bool(_WITH_COMMA.match(v)) for v in values if "." in v or "," in v)
     # Where no value can show a comma, the first that shows a point settles it.
-    lead = sum(votes) if "," in text or _POINT_IN_GROUPS.search(text) else any(votes)
+    lead = sum(votes) if b".." in marks or marks.translate(None, b".\n") else any(votes)
     return None if lead == 0 else "." if lead > 0 else ","

@@ -14,7 +14,7 @@ from oarlock.data.tables.storage import StoredFile
 from oarlock.errors import DataError
 
 _THREADS = 2
-_THREADED_BYTES = 1 << 20  # Less is read sooner than threads start.
+_THREADED_BYTES = 4 << 20  # Less makes too few chunks to share.
 _FINGERPRINT_BYTES = 16 << 10
 
 Piece: TypeAlias = tuple[Callable[[], Chunk], float]

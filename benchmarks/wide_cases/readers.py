@@ -55,7 +55,7 @@ def tsv(folder, rows):
 
 @case(300, 10_000)
 def gzipped_csv(folder, rows):
-    """As for TSV."""
+    """As for TSV. Oarlock unpacks with zlib, which alone takes nearly as long as all that Polars does."""
     (path := folder / "log.csv.gz").write_bytes(gzip.compress(pl.from_arrow(log(rows)).write_csv().encode(), 1))
     yield delimited_sides(path, LOG, log(rows).schema)
 
@@ -110,7 +110,7 @@ def json_lists(folder, rows):
 
 @case(300, 20_000)
 def parquet(folder, rows):
-    """Oarlock also makes numbers float64, and brings keys to one spelling."""
+    """Oarlock has Arrow decode a part of a row group at a time, which is most of its time, and converts the values."""
     pyarrow.parquet.write_table(log(rows), path := folder / "log.parquet")
     yield {
         OURS: table_reader(path, LOG),
@@ -214,7 +214,7 @@ def idx(folder, images):
 
 @case(10_000, 300_000, unit="pixels")
 def image(folder, pixels):
-    """Pillow alone does not look for an EXIF turn."""
+    """Pillow alone does not look for an EXIF turn, or make an array of the whole image."""
     height = int((pixels * 3 / 4) ** 0.5)
     coarse = PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8))
     coarse.resize((height * 4 // 3, height)).save(path := folder / "photo.jpg")
@@ -274,7 +274,7 @@ def text_lines(folder, rows):
 
 @case(300, 3000)
 def shards(folder, rows):
-    """Oarlock also checks each file's SHA-256."""
+    """Oarlock also checks each file's SHA-256, which alone takes about as long, and keeps each value's type."""
     arrays = {"x": np.random.default_rng(0).random((rows, 50), np.float32), "y": np.arange(rows)}
     data.write_shards(data.Reader(arrays), folder / "set", samples_per_shard=1000)
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(arrays["x"].ravel(), 50), "y": arrays["y"]})
@@ -291,6 +291,7 @@ def shards(folder, rows):
 
 @case(300, 30_000)
 def shuffled_arrays(folder, rows):
+    """Oarlock also seeds each epoch and fingerprints the arrays, so that a run can resume."""
     random = np.random.default_rng(0)
     arrays = {"x": random.random((rows, 45), np.float32), "y": np.arange(rows)}
     batches = data.ArrayBatches(arrays, 96, shuffle=True)

@@ -214,7 +214,9 @@ TARGETS = {
     "mxnet": Target(write_mxnet, "*", use_mxnet),
     "idx": Target(files(a_idx=IDX, a_gz=gzip.compress(IDX, mtime=0)), "*", lambda folder, file: read_idx(file)),
     "word2vec": Target(
-        files(a_txt=b"2 3\nking 0.5 1 -2e-1\nqueen 1 2 3\n"), "*", lambda _, f: interop.read_word2vec(f)
+        files(a_txt=b"2 3\nking 0.5 1 -2e-1\nqueen 1 2 3\n", a_bin=b"2 2\nking \0\0\0?\0\0\0@\nqueen \0\0@@\0\0\0\0\n"),
+        "*",
+        lambda _, f: interop.read_word2vec(f),
     ),
     "paddle-vectors": Target(
         files(a_txt=b"0,4,6\n1,2\n3,4\n5,0.5\n", a_bin=paddle_bytes(ARRAY)),

@@ -121,9 +121,9 @@ def fit(
     if sightings is not None:
         sightings.keys.update({name: each for name, each in sighted.items() if name not in empty})
         sightings.digests.append(digest.of(name for name in features if name not in empty))
-    sampled = sample.columns()
+    sampled, kept = sample.columns(), tuple(each for each in features.values() if each.name not in empty)
     return Encoder(
-        replace(spec, features=tuple(each for each in features.values() if each.name not in empty)),
+        spec if kept == spec.features else replace(spec, features=kept),
         {each.name: FittedNumber.fit(each, column) for each, column in zip(numbers, sampled, strict=False)},
         {name: vocabulary for name, vocabulary in vocabularies.items() if name not in empty},
         [counter.target(column) for counter, column in zip(labels, sampled[len(numbers) :], strict=True)],

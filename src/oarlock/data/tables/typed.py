@@ -75,6 +75,14 @@ class MemoryTable(Table):
             digest.update(sink.getvalue())
         return digest.hexdigest()[:32]
 
+    def threads(self, most: int) -> int:
+        """No thread would wait for a disk, so they need chunks and cores to work side by side."""
+        if len(self._table) <= _chunk_rows(len(self._table), self.stored_bytes):
+            return 0
+        from oarlock.backends.cpu.threads import default_threads
+
+        return most if default_threads() > 1 else 0
+
     def _read(self, columns: list[str]) -> Generator[Chunk]:
         table, rows = self._table.select(columns), len(self._table)
         size = _chunk_rows(rows, self.stored_bytes)

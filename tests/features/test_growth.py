@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from oarlock.data.tables import open_table
+from oarlock.errors import ModelFileError
 from oarlock.features import Category, Cross, History, Multi, Number, sightings
+from oarlock.features.encoder import Encoder
 from oarlock.features.growth import grow
 from oarlock.features.sightings import Sightings
 from tests.features.rows import feeds_of, fitted, visits
@@ -82,11 +84,29 @@ def test_old_rows_encode_to_the_rows_that_they_had(buckets):
     before, after = feeds_of(old, first), feeds_of(growth.encoder, first)
     for name in ("item_history.rows", "tags.rows"):
         assert np.array_equal(growth.sources[after[name]], before[name])
-    same = growth.sources[after["ids"]] == before["ids"]
-    assert same[:, :-1].all()
-    assert same[:, -1].mean() > 0.6 if buckets == 200 else same.all()  # At 200 it is hashed from now on.
+    assert np.array_equal(growth.sources[after["ids"]], before["ids"])  # With 200 buckets it has just outgrown them.
     unseen = feeds_of(old, later)["tags.rows"]
     assert np.array_equal(growth.stand_ins[feeds_of(growth.encoder, later)["tags.rows"]], unseen)
+
+
+def test_a_cross_that_outgrew_its_buckets_keeps_its_rows_when_saved_and_grown_again(tmp_path):
+    def pairs(count):
+        return {
+            "k": [f"k{each // count}" for each in range(count**2)],
+            "j": [f"j{each}" for each in range(count)] * count,
+        }
+
+    cross = Cross("kj", of=("k", "j"), hash_buckets=50)
+    days = Days(pairs(4), Category("k", min_count=1), Category("j", min_count=1), cross)
+    for known, count in ((4, 8), (8, 9)):
+        before, growth = feeds_of(days.encoder, pairs(known))["ids"], days.add(pairs(count))
+        growth.encoder.write_vocabularies(tmp_path / "keys")
+        days.encoder = Encoder.from_saved(saved := growth.encoder.to_json(), tmp_path / "keys")
+        assert np.array_equal(growth.sources[feeds_of(days.encoder, pairs(known))["ids"]], before)
+    assert len(set(feeds_of(days.encoder, pairs(9))["ids"][:, 2])) > 35
+    for damaged in ({"kj": [6]}, {"kj": [8, 8]}, {"kj": [-6, -6]}, {"kj": [12, 1]}, {"k": [6, 6]}):
+        with pytest.raises(ModelFileError, match="its crosses do not fit"):
+            Encoder.from_saved(saved | {"outgrown": damaged}, tmp_path / "keys")
 
 
 def test_crossed_keys_keep_their_places():

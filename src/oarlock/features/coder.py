@@ -27,7 +27,12 @@ Tally = NDArray[np.int64]
 
 class Coder:
     def __init__(
-        self, spec: Spec, layout: Layout, fitted: Mapping[str, FittedNumber], vocabularies: Mapping[str, Vocabulary]
+        self,
+        spec: Spec,
+        layout: Layout,
+        fitted: Mapping[str, FittedNumber],
+        vocabularies: Mapping[str, Vocabulary],
+        outgrown: Mapping[str, Sequence[int]],
     ) -> None:
         self._spec, self._layout, self._vocabularies = spec, layout, vocabularies
         tallied: list[Feature] = [*spec.numbers, *spec.times, *spec.categories, *spec.lists]
@@ -50,7 +55,7 @@ class Coder:
             for feature, field in zip(spec.lists, layout.lists, strict=True)
         ]
         self._crosses = [
-            Crosser([places[name] for name in spec.crossed_fields(each)], *places[each.name])
+            Crosser([places[name] for name in spec.crossed_fields(each)], *places[each.name], outgrown.get(each.name))
             for each in spec.features
             if isinstance(each, Cross)
         ]
@@ -98,11 +103,14 @@ class Coder:
 class Crosser:
     """Makes one column of ids from others. Each is given by its place and its field.
 
-    Hashing does not use the parts' sizes, so a combination keeps its bucket when a vocabulary grows.
+    Hashing does not use the parts' sizes, so a combination keeps its bucket when a vocabulary grows. Those that had
+    rows of their own before hashing began, when the parts had the sizes `outgrown`, keep them.
     """
 
-    def __init__(self, parts: Sequence[tuple[int, IdField]], column: int, field: IdField) -> None:
-        self._column, self._field = column, field
+    def __init__(
+        self, parts: Sequence[tuple[int, IdField]], column: int, field: IdField, outgrown: Sequence[int] | None
+    ) -> None:
+        self._column, self._field, self._outgrown = column, field, outgrown
         self._hashed = field.rows < math.prod(each.rows for _, each in parts)
         facts = [(place, each.first_row, CROSS_RADIX if self._hashed else each.rows) for place, each in parts]
         self._parts = np.array(facts, np.uint64).view(np.int64)
@@ -111,3 +119,8 @@ class Crosser:
         numbers, field = kernels.combined(ids, self._parts), self._field
         bits = mixed(numbers) if self._hashed else numbers
         kernels.place_remainders(bits, field.rows, ids, self._column, field.first_row)
+        if self._outgrown:
+            columns, first_rows, _ = self._parts.T
+            digits = ids[:, columns] - first_rows
+            known = (digits < self._outgrown).all(1)
+            ids[known, self._column] = field.first_row + np.ravel_multi_index(tuple(digits[known].T), self._outgrown)

@@ -53,6 +53,8 @@ class Encoder:
     """The vocabularies whose keys were too many to count exactly."""
     decimals: Mapping[str, str] = field(default_factory=dict)
     """The decimal marks of the training data's columns, for scoring rows that are too few to show them."""
+    outgrown: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """For each cross that an update took past its buckets, its parts' sizes while each combination still had a row."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -115,7 +117,7 @@ class Encoder:
 
     @cached_property
     def coder(self) -> Coder:
-        return Coder(self.spec, self.layout, self.numbers, self.vocabularies)
+        return Coder(self.spec, self.layout, self.numbers, self.vocabularies, self.outgrown)
 
     def encode(self, rows: Rows) -> Encoded:
         feeds, tally = self.coder.feeds(rows.stacked)
@@ -144,6 +146,7 @@ class Encoder:
             "unnamed_columns": self.unnamed_columns,
             "inexact": list(self.inexact),
             "decimals": dict(self.decimals),
+            **({"outgrown": {name: list(sizes) for name, sizes in self.outgrown.items()}} if self.outgrown else {}),
         }
 
     def write_vocabularies(self, path: Path) -> None:
@@ -166,6 +169,7 @@ class Encoder:
                 typed(int, saved["unnamed_columns"]),
                 typed(list[str], saved["inexact"]),
                 typed(dict[str, str], saved["decimals"]),
+                typed(dict[str, list[int]], saved.get("outgrown", {})),
             )
             encoder._check_parts_agree()
             return encoder
@@ -179,10 +183,19 @@ class Encoder:
             and all(each.is_sound for each in self.targets),
             "scales": self.mean_weight > 0 and all(each.deviation > 0 for each in self.numbers.values()),
             "columns": 0 <= self.unnamed_columns <= MAX_LINE_BYTES and set(self.decimals.values()) <= set(".,"),
+            "crosses": all(self._could_have_outgrown(name, sizes) for name, sizes in self.outgrown.items()),
         }
         for part in (part for part, agrees in agreements.items() if not agrees):
             raise ValueError(f"its {part} do not fit its features")
         self.coder  # noqa: B018  Building it looks everything else up.
+
+    def _could_have_outgrown(self, name: str, sizes: Sequence[int]) -> bool:
+        if not isinstance(cross := self.spec.named.get(name), Cross):
+            return False
+        rows = {each.name: each.rows for each in self.layout.ids}
+        now = [rows[part] for part in self.spec.crossed_fields(cross)]
+        have_grown = len(sizes) == len(now) and all(0 < old <= new for old, new in zip(sizes, now, strict=True))
+        return have_grown and math.prod(sizes) <= cross.hash_buckets < math.prod(now)
 
 
 def _read_vocabularies(path: Path, sizes: Mapping[str, int]) -> dict[str, Vocabulary]:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from oarlock.data.tables import Table
-from oarlock.features.coder import Crosser
 from oarlock.features.declared import Category, Cross
 from oarlock.features.encoder import Encoder
 from oarlock.features.fitting import Progress, counter_memory, vocabulary_owners
@@ -81,6 +80,7 @@ def grow(
         vocabularies[name], sighted, changes[name] = tally.outcome(kept[name])
         noted[name] = sighted.waiting_since(oldest)
     grown = replace(encoder, vocabularies=vocabularies)
+    grown = replace(grown, outgrown={**encoder.outgrown, **_outgrowing(encoder, grown)})
     return Growth(
         grown, Sightings(noted, [*sightings.digests, digest.of(spec.named)]), changes, *_moves(encoder, grown, kept)
     )
@@ -114,6 +114,21 @@ def fields_of(encoder: Encoder) -> dict[str, IdField]:
     return {field.name: field for field in (*encoder.layout.ids, *encoder.layout.lists)}
 
 
+def _part_sizes(encoder: Encoder, cross: Cross) -> list[int]:
+    fields = fields_of(encoder)
+    return [fields[part].rows for part in encoder.spec.crossed_fields(cross)]
+
+
+def _outgrowing(old: Encoder, new: Encoder) -> dict[str, list[int]]:
+    """The crosses that are hashed from now on, with the sizes that their parts had."""
+    return {
+        cross.name: _part_sizes(old, cross)
+        for cross in old.spec.features
+        if isinstance(cross, Cross)
+        and math.prod(_part_sizes(old, cross)) <= cross.hash_buckets < math.prod(_part_sizes(new, cross))
+    }
+
+
 def _moves(old: Encoder, new: Encoder, kept: dict[str, Places]) -> tuple[Places, Places]:
     """`Growth.sources` and `Growth.stand_ins`."""
     before, after = fields_of(old), fields_of(new)
@@ -127,20 +142,9 @@ def _moves(old: Encoder, new: Encoder, kept: dict[str, Places]) -> tuple[Places,
                 local = np.concatenate([np.arange(FIRST_KEY), FIRST_KEY + kept[name]])
                 sources[own][: len(local)] = first + local
                 fallbacks[own] = first + (UNKNOWN if feature.fallback == "unknown" else MISSING)
-        elif isinstance(feature, Cross):
-            parts = new.spec.crossed_fields(feature)
-            sizes = [before[part].rows for part in parts]
-            if math.prod(sizes) > feature.hash_buckets:  # Hashing does not depend on the parts' sizes.
-                sources[own] = first + np.arange(field.rows)
-                continue
-            # Backwards, so that where combinations now share a bucket, that of the commoner keys wins.
-            rows = np.arange(before[name].rows)[::-1]
-            digits = [
-                after[part].first_row + each for part, each in zip(parts, np.unravel_index(rows, sizes), strict=True)
-            ]
-            ids = np.column_stack([*digits, rows])
-            Crosser(list(enumerate(after[part] for part in parts)), len(parts), field).fill(ids)
-            sources[ids[:, -1]] = first + rows
+        elif isinstance(feature, Cross) and math.prod(sizes := _part_sizes(old, feature)) <= feature.hash_buckets:
+            rows, new_sizes = np.arange(before[name].rows), new.outgrown.get(name) or _part_sizes(new, feature)
+            sources[own][np.ravel_multi_index(np.unravel_index(rows, sizes), new_sizes)] = first + rows
         else:
             sources[own] = first + np.arange(field.rows)
     return sources, np.where(sources < 0, fallbacks, sources)

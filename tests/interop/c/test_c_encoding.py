@@ -2,6 +2,7 @@
 
 import random
 import unicodedata
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ EVERY_OPTION = [
     Time("when", parts=ALL_PARTS),
     Cross("whole", of=("city", "when.weekday")),
     Cross("folded", of=("hashed", "price", "when"), hash_buckets=101),
+    Cross("grown", of=("city", "item_id"), hash_buckets=31),
 ]
 
 
@@ -63,6 +65,7 @@ def assert_same_feeds(reply, expected):
 @pytest.mark.parametrize("target", ["x86-64", *ARM])
 def test_every_option_encodes_as_in_training_and_unseen_keys_are_counted(tmp_path, target):
     encoder = fitted(more_visits(500, 0), *EVERY_OPTION, labels=["click"])
+    encoder = replace(encoder, outgrown={"grown": [4, 6]})
     driver, rows = Driver(echo(encoder), tmp_path / "library", target, "-O1"), more_visits(1000, 1)
     rows["price"][:4], rows["when"][:2] = [1e300, -1e300, 0.0, -3.5], [None, "1931-02-28T23:59:59"]
     none = {name: [] for name in rows}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -149,12 +149,17 @@ class Encoding:
                 yield f"ids[{places[name]}] = (int64_t){self._crossed(feature)};"
 
     def _crossed(self, cross: Cross) -> str:
-        fields, combined = self._encoder.layout.ids, "UINT64_C(0)"
+        """What `features.coder.Crosser` computes."""
+        fields = self._encoder.layout.ids
         own, *parts = (self._id_places[name] for name in (cross.name, *self._encoder.spec.crossed_fields(cross)))
-        is_hashed = fields[own].rows < math.prod(fields[place].rows for place in parts)
-        for place in parts:
-            combined = f"({combined} * {CROSS_RADIX if is_hashed else fields[place].rows}u + (uint64_t)ids[{place}])"
-        return f"(mixed{combined} % {fields[own].rows})" if is_hashed else combined
+        sizes = [fields[place].rows for place in parts]
+        if fields[own].rows >= math.prod(sizes):
+            return _as_digits(parts, sizes)
+        hashed = f"(mixed{_as_digits(parts, [CROSS_RADIX] * len(parts))} % {fields[own].rows})"
+        if not (outgrown := self._encoder.outgrown.get(cross.name)):
+            return hashed
+        is_known = " && ".join(f"ids[{place}] < {size}" for place, size in zip(parts, outgrown, strict=True))
+        return f"({is_known} ? {_as_digits(parts, outgrown)} : {hashed})"
 
     def _number_steps(self, feature: Number) -> Iterator[str]:
         fitted = self._encoder.numbers[feature.name]
@@ -167,3 +172,11 @@ class Encoding:
             logged, *constants = scaling(feature, fitted)
             arguments = ", ".join(["signed_log(number)" if logged else "number", *map(exact, constants)])
             yield f"dense[{self._dense_places[feature.name]}] = scaled({arguments});"
+
+
+def _as_digits(places: Sequence[int], radices: Sequence[int]) -> str:
+    """The ids at `places` as the digits of one number, which may wrap around."""
+    number = "UINT64_C(0)"
+    for place, radix in zip(places, radices, strict=True):
+        number = f"({number} * {radix}u + (uint64_t)ids[{place}])"
+    return number

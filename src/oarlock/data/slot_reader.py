@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from oarlock.data import text_blocks
 from oarlock.data.batch import Batch, Position
 from oarlock.data.checks import whole_number
 from oarlock.data.files import find_files, survey
@@ -76,7 +77,9 @@ class SlotReader:
         spans: list[_Span] = []
         wanted = self.batch_size
         has_rows = offset > 0
-        with closing(self._runs(file, offset, line)) as runs:
+        # A small part of a block is parsed sooner than threads start.
+        threads = _PARSER_THREADS if 16 * sum(sizes) > text_blocks.BLOCK_BYTES else 0
+        with closing(self._runs(file, offset, line, threads)) as runs:
             for run, lines_before in runs:
                 first, rows = 0, len(run.places)
                 while first < rows:
@@ -98,11 +101,11 @@ class SlotReader:
 
         return SlotParser(self.schema, self.labelled).parse
 
-    def _runs(self, file: int, offset: int, line: int) -> Generator[tuple["ParsedRows", int]]:
+    def _runs(self, file: int, offset: int, line: int, threads: int) -> Generator[tuple["ParsedRows", int]]:
         """Each run of rows, with the count of lines before it in its file."""
         with (
             closing(read_blocks(self.files, file, offset, buffers=_PARSER_THREADS)) as blocks,
-            closing(map_ahead(self._parser(), blocks, _PARSER_THREADS)) as parsed_blocks,
+            closing(map_ahead(self._parser(), blocks, threads)) as parsed_blocks,
         ):
             for runs in parsed_blocks:
                 for run in runs:

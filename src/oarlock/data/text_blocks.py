@@ -41,7 +41,7 @@ def read_blocks(files: Sequence[Path], first_file: int, offset: int, buffers: in
 
     A line longer than MAX_LINE_BYTES may be cut short, though not to within that limit, so a parser must refuse it.
     """
-    ring = cycle([bytearray(MAX_LINE_BYTES + 1 + BLOCK_BYTES + PADDING_BYTES) for _ in range(buffers)])
+    ring = cycle(bytearray(MAX_LINE_BYTES + 1 + BLOCK_BYTES + PADDING_BYTES) for _ in range(buffers))
     for file in range(first_file, len(files)):
         try:
             yield from _read_file(files[file], file, offset if file == first_file else 0, ring)

@@ -1,6 +1,6 @@
 import pytest
 
-from oarlock.data.tables import blocks, open_table
+from oarlock.data.tables import blocks, open_table, table
 
 
 @pytest.fixture
@@ -27,3 +27,4 @@ def read():
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(table, "_THREADED_BYTES", 0)

@@ -120,6 +120,7 @@ def test_reading_stays_a_few_blocks_ahead_and_ends_its_threads(save, tiny_blocks
     threads = threading.active_count()
     chunks = table.chunks()
     assert next(chunks).fraction < 0.1
+    assert threading.active_count() > threads
     chunks.close()
     assert len(read) <= 5
     assert threading.active_count() == threads

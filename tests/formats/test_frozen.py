@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import oarlock as ok
+from oarlock.jobs.tables import read_job, train_table
 from oarlock.train import folders
-from tests.formats.freeze import MODELS, NETWORKS, fit_network, fit_slots, scores, update
+from tests.formats.freeze import MODELS, NETWORKS, REFERENCE, fit_network, fit_slots, scores, update
 
 pytestmark = pytest.mark.parametrize("root", sorted(Path(__file__).parent.glob("version-*")), ids=lambda it: it.name)
 
@@ -35,6 +36,17 @@ def test_a_checkpoint_resumes(root, kind, tmp_path):
     report, ended = fit_slots(root / kind, tmp_path) if kind == "deepfm" else fit_network(kind, checkpoints)
     assert report.rows == (52 if kind == "deepfm" else 8)
     assert_scores(root, f"{kind}/resumed", ended)
+
+
+@pytest.mark.parametrize("epochs", [2, 3])
+def test_a_table_jobs_checkpoint_resumes(root, epochs, tmp_path):
+    """It is from the end of the second of two epochs, which gave the frozen model."""
+    shutil.copytree(root / "table/checkpoints", tmp_path / "model.checkpoints")
+    job = read_job(root / "table/config.yaml", epochs=epochs)
+    trained = train_table(job, tmp_path / "model", engine=REFERENCE, resume=True, progress=False)
+    assert [(each.epoch, each.step) for each in trained.epochs] == [(2, 18)][: epochs - 2]
+    if not trained.epochs:
+        assert_scores(root, "table/model", tmp_path / "model")
 
 
 @pytest.mark.parametrize("kind", ["deepfm", "table"])

@@ -27,7 +27,7 @@ def pooled(rows: int, columns: int, dtype: type[np.generic]) -> NDArray[Any]:
 
 
 def as_batch(feeds: Feeds) -> pa.RecordBatch:
-    """With ids in 32 bits."""
+    """With ids in 32 bits. A checkpoint knows its data by these bytes, so the order of the columns must not change."""
     columns = {}
     for name, array in feeds.items():
         if name.endswith(OFFSETS):
@@ -36,7 +36,8 @@ def as_batch(feeds: Feeds) -> pa.RecordBatch:
         if name.endswith(ROWS):
             flat = pa.ListArray.from_arrays(feeds[name.removesuffix(ROWS) + OFFSETS].astype(np.int32), flat)
         columns[name] = pa.FixedSizeListArray.from_arrays(flat, array.shape[1]) if array.ndim == 2 else flat
-    return pa.record_batch(columns)
+    order = [ROW, "ids", "dense", "label", *(name for name in columns if name.endswith(ROWS)), "weight"]
+    return pa.record_batch({name: columns[name] for name in order if name in columns} | columns)
 
 
 def as_feeds(rows: pa.RecordBatch) -> Feeds:

@@ -134,3 +134,15 @@ def test_a_table_is_changed_in_place_and_never_copied():
     calls = calls_without_data(models.trainer(models.clicks).step_program)
     whole = [name for name, _, result in calls.made if getattr(result, "shape", None) == (models.ROWS, 8)]
     assert whole == ["index_copy_"] * 3
+
+
+def test_a_variance_is_found_in_one_pass():
+    assert len(calls_without_data(models.trainer(models.images).step_program).of("var_mean")) == 1
+
+
+@pytest.mark.torch_backend
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_squares_about_a_large_mean_keep_their_digits(torch_backend, scale):
+    x = np.random.default_rng(0).normal(1000, 1, (300, 4)).astype("float32")
+    found = ok.Executor(torch_backend).run(((X - X.mean(0) * scale) ** 2).sum(0), {"x": x})
+    np.testing.assert_allclose(found, ((x - x.mean(0, "float64") * scale) ** 2).sum(0), 1e-4)

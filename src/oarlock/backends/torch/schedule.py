@@ -11,6 +11,7 @@ from oarlock.backends.torch.frame import Frame
 from oarlock.backends.torch.loops import Loop, claim_running_sum, waits_on_host
 from oarlock.backends.torch.pooling import claim_pooling
 from oarlock.backends.torch.tasks import Task, primitive
+from oarlock.backends.torch.variance import claim_variance
 from oarlock.graph import Value
 from oarlock.graph.node import Node, sizes_first
 from oarlock.graph.ops.loops import Scan
@@ -36,7 +37,7 @@ class Schedule:
         self._tasks.reverse()
 
     def _task(self, node: Node, wanted: set[str]) -> Task:
-        if claimed := claim_convolution(node) or claim_pooling(node) or claim_running_sum(node):
+        if claimed := claim_convolution(node) or claim_pooling(node) or claim_variance(node) or claim_running_sum(node):
             return claimed
         if not isinstance(node.op, Scan):
             return primitive(node)

@@ -33,7 +33,7 @@ def train(oarlock, data, *more):
 
 def test_a_table_is_updated_and_inspected(oarlock, days):
     first = train(oarlock, days[0], "--test", days[2])
-    second = oarlock.json("update", "m", "--data", days[1], "--test", days[2], *QUICK)
+    second = oarlock.json("update", "m", "--data", days[1], "--test", days[2], "--save-every=2", "--resume", *QUICK)
     assert (second["path"], second["metrics_from"]) == (str(Path("m/1")), "test")
     assert second["metrics"]["auc"] == oarlock.json("evaluate", "m", days[2], *QUICK)["metrics"]["auc"]
     assert "already, in update 1" in oarlock.error("update", "m", "--data", days[1], *QUICK)

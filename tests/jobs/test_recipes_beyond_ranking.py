@@ -15,6 +15,7 @@ from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.running import evaluate_job, train_job
 from oarlock.runtime import Engine
 from oarlock.train.measures import Measures
+from oarlock.train.saved_model import read_weights
 from tests.models import torch_beyond_ranking as peers
 from tests.models.test_beyond_ranking import without_idle_biases
 from tests.models.torch_zoo import affine, mlp, numbered
@@ -65,6 +66,15 @@ def test_a_saved_model_has_all_that_rebuilds_its_job(load, folder):
     rebuilt = PaddleRecJob.from_saved((job := load(folder)).to_saved())
     assert rebuilt.task.loss.key == job.task.loss.key
     assert vars(rebuilt.optimizer) == vars(job.optimizer)
+
+
+def test_an_update_takes_its_rate_even_where_the_recipe_has_one_of_its_own(load):
+    job, engine = load("rank/din", "runner.epochs=1"), Engine("reference")
+    train_job(job, engine)
+    updated = ok.update(job.save_path, job.data_path("train"), learning_rate=1e-30, again=True, engine=engine)
+    before, after = read_weights(job.save_path / "0"), read_weights(updated.path)
+    for name in before:
+        np.testing.assert_allclose(after[name], before[name], atol=1e-20)
 
 
 def looked_up(t, tables, ids):

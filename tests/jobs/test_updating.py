@@ -1,4 +1,6 @@
 import gzip
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,9 @@ from oarlock.errors import DataError, JobError, ModelFileError
 from oarlock.features import Category, Cross
 from oarlock.jobs.tables import Reading, TableJob, evaluate_table, recipe, train_table
 from oarlock.runtime import Engine
+from oarlock.train import folders
+from oarlock.train.about import About
+from oarlock.train.checkpoints import CheckpointStore
 from tests.features.rows import feeds_of, visits
 from tests.jobs.test_table_jobs import REFERENCE, own_model
 
@@ -98,6 +103,29 @@ def test_old_ids_keep_their_optimiser_state(tmp_path, monkeypatch):
         assert np.array_equal(new[name][now], old[name][was])
     (steps,) = (name for name in old if name.endswith("/steps"))
     assert (old[steps], new[steps]) == (12, 16)
+
+
+@pytest.mark.parametrize("kind", ["table", "deepfm"])
+def test_a_stopped_update_resumes_to_the_same_bits(tmp_path, monkeypatch, kind):
+    frozen, save = Path(__file__).parents[1] / "formats/version-1" / kind, CheckpointStore.save
+    data = frozen / ("later.csv" if kind == "table" else "test")
+    model = shutil.copytree(frozen / "model", tmp_path / "m")
+    whole = ok.update(model, data, tmp_path / "whole", epochs=3, **REFERENCE)
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(CheckpointStore, "save", save_and_stop)
+        ok.update(model, data, epochs=3, save_every=1, **REFERENCE)
+    assert folders.versions(model) == [model]
+    resumed = ok.update(model, data, epochs=3, resume=True, **REFERENCE)
+    assert 0 < resumed.report.rows < whole.report.rows
+    assert resumed.metrics["before_update"] == whole.metrics["before_update"]
+    assert [each.name for each in model.iterdir() if each.is_dir()] == ["1"]
+    assert folders.resolve(resumed.path).checksums == folders.resolve(whole.path).checksums
+    assert About.read(resumed.path).trainings[-1].epochs == About.read(whole.path).trainings[-1].epochs
 
 
 def test_the_same_rows_twice_are_noticed(tmp_path):

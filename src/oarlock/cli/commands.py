@@ -19,7 +19,9 @@ from oarlock.cli.options import (
     Json,
     ModelName,
     Overrides,
+    Resume,
     Saved,
+    SaveEvery,
     ScoringEngine,
     TrainingEngine,
     parse_input_shapes,
@@ -92,13 +94,11 @@ def train(
     overrides: Overrides = None,
     model: ModelName = None,
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Replaces the job's seed.")] = None,
-    save_every: Annotated[
-        str, Option(metavar="INTERVAL", help="Between checkpoints: steps (5000) or a time (30s, 10m, 2h).")
-    ] = "10m",
+    save_every: SaveEvery = "10m",
     checkpoints: Annotated[
         str | None, Option(metavar="DIR", help="Keeps checkpoints here, or at a URL such as s3://bucket/run.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Continues from the last checkpoint, if there is one.")] = False,
+    resume: Resume = False,
     tensorboard: Annotated[Path | None, Option(metavar="DIR", help="Where to write TensorBoard's event files.")] = None,
     as_json: Json = False,
 ) -> None:

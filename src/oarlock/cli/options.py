@@ -31,6 +31,10 @@ JobModel = Annotated[
     str | None, Option("--model", metavar="NAME", help="With -m: PaddleRec's name for the model, such as xdeepfm.")
 ]
 Json = Annotated[bool, Option("--json", help="Prints the result as one JSON object.")]
+SaveEvery = Annotated[
+    str, Option(metavar="INTERVAL", help="Between checkpoints: steps (5000) or a time (30s, 10m, 2h).")
+]
+Resume = Annotated[bool, Option("--resume", help="Continues from the last checkpoint, if there is one.")]
 Saved = Annotated[Path, Argument(metavar="MODEL", help="A saved model's folder, or a folder of its versions.")]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from oarlock.cli import results
-from oarlock.cli.options import Json, Saved, TrainingEngine
+from oarlock.cli.options import Json, Resume, Saved, SaveEvery, TrainingEngine, parse_interval
 from oarlock.cli.table_options import ReadingOptions, with_option_groups
 from oarlock.inspection.saved import describe_saved
 from oarlock.jobs import shrinking, updating
@@ -46,12 +46,26 @@ def update(
         int | None, Option(min=1, metavar="N", help="Drops the keys that the last N updates have not seen.")
     ] = None,
     again: Annotated[bool, Option("--again", help="Accepts rows that the model has learned from.")] = False,
+    save_every: SaveEvery = "10m",
+    resume: Resume = False,
     as_json: Json = False,
 ) -> None:
     """Go on training MODEL on new rows, and save its next version. Earlier versions stay as they are."""
-    options: dict[str, Any] = {"learning_rate": learning_rate, "expire_after": expire_after, "again": again}
-    options |= {"test": test, "epochs": epochs, "validation": validation, **reading.given}
-    updated = updating.update(saved, data, out, engine=engine, **options)
+    updated = updating.update(
+        saved,
+        data,
+        out,
+        test=test,
+        epochs=epochs,
+        validation=validation,
+        learning_rate=learning_rate,
+        expire_after=expire_after,
+        again=again,
+        engine=engine,
+        resume=resume,
+        save_every=parse_interval(save_every),
+        **reading.given,
+    )
     source = [*updated.metrics][-1]
     report = replace(updated.report, metrics=updated.metrics[source])
     if as_json:

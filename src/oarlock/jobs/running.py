@@ -17,6 +17,7 @@ from oarlock.jobs.paddlerec import PaddleRecJob
 from oarlock.jobs.reports.page import Summary, write_report
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
+from oarlock.jobs.resuming import telling_how_to_resume
 from oarlock.runtime import Engine, Executor, Scope
 from oarlock.train import Checkpoints, EpochEnded, Report, folders, saved_model
 from oarlock.train.about import About, Training, source_name
@@ -34,22 +35,17 @@ def train_job(
     checkpoints_at: str | None = None,
 ) -> tuple[Report, bool]:
     """Saves a model per epoch. Also tells whether the metrics are of the test data, and not of the last steps."""
+    checkpoints = Checkpoints(checkpoints_at or job.save_path / "checkpoints", save_every, resume)
     with claimed(job.save_path, ModelFileError, inside=True):
-        return _train(job, engine, seed, save_every, resume, tensorboard, checkpoints_at)
+        return _train(job, engine, seed, checkpoints, tensorboard)
 
 
 def _train(
-    job: PaddleRecJob,
-    engine: Engine,
-    seed: int | None,
-    save_every: timedelta | int,
-    resume: bool,
-    tensorboard: Path | None,
-    checkpoints_at: str | None,
+    job: PaddleRecJob, engine: Engine, seed: int | None, checkpoints: Checkpoints, tensorboard: Path | None
 ) -> tuple[Report, bool]:
     engine = _introduce(job, engine)
     batches, epochs, folder = job.reader("train"), job.epochs, job.save_path
-    _check_destinations(folder, epochs, resume)
+    _check_destinations(folder, epochs, checkpoints.resume)
     test = _test_reader(job)
     scope = Scope(job.read_weights(job.init_path) if job.init_path else {}, seed=job.seed if seed is None else seed)
     trainer = job.task.trainer(job.optimizer, scope, engine)
@@ -65,17 +61,12 @@ def _train(
 
     trainer.on(EpochEnded, save_epoch)
     recording = Recording(trainer)
-    try:
-        with ExitStack() as stack:
-            if tensorboard is not None:
-                for epoch in range(epochs):
-                    check_apart(tensorboard, folder / str(epoch))
-                stack.enter_context(TensorBoard(tensorboard)).watch(trainer)
-            checkpoints = Checkpoints(checkpoints_at or folder / "checkpoints", save_every, resume)
-            report = trainer.fit(batches, epochs, checkpoints=checkpoints)
-    except KeyboardInterrupt:
-        say("Stopped. To continue from the last checkpoint, run the same command with --resume.")
-        raise
+    with telling_how_to_resume(say), ExitStack() as stack:
+        if tensorboard is not None:
+            for epoch in range(epochs):
+                check_apart(tensorboard, folder / str(epoch))
+            stack.enter_context(TensorBoard(tensorboard)).watch(trainer)
+        report = trainer.fit(batches, epochs, checkpoints=checkpoints)
     metrics = {"Last training steps": report.metrics}
     if test is not None:
         watched = replace(job.task, test_metrics=recording.watching(job.task.test_metrics or job.task.metrics))
@@ -83,7 +74,8 @@ def _train(
         metrics = {"Test data": report.metrics} | metrics
     if training:
         tested = {} if test is None else {"test": report.metrics}
-        last = replace(training, rows=None if resume else report.rows // epochs, metrics={**training.metrics, **tested})
+        rows = None if checkpoints.resume else report.rows // epochs
+        last = replace(training, rows=rows, metrics={**training.metrics, **tested})
         About(job.title, (last,)).amend(folder / str(epochs - 1))
     inputs = [("input", "type"), *((name, str(it.type)) for name, it in Program(job.task.outputs).inputs.items())]
     summary = Summary(f"Training report: {folder.resolve().name}", report, job.remarks()[:1], metrics, inputs)

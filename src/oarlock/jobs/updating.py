@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,13 @@ from oarlock.data.locks import claimed
 from oarlock.errors import ModelFileError
 from oarlock.graph import Value
 from oarlock.jobs.continuation import Continuation
+from oarlock.jobs.resuming import checkpoints_beside, telling_how_to_resume
 from oarlock.optim.settings import expect_count, expect_positive, expect_range
 from oarlock.runtime import Engine
-from oarlock.train import Report, folders
+from oarlock.train import Checkpoints, EarlyStopping, EpochEnded, Report, Trainer, folders
 from oarlock.train.about import About
+from oarlock.train.batches import Batches
+from oarlock.train.checkpoints import remove_checkpoints
 from oarlock.train.display import say
 
 if TYPE_CHECKING:
@@ -41,6 +45,7 @@ class Request:
     model: Callable[..., Value] | None
     model_options: Mapping[str, Any] | None
     engine: Engine
+    checkpoints: Checkpoints
     progress: bool
     reading: Mapping[str, Any]
 
@@ -48,9 +53,25 @@ class Request:
         if self.progress:
             say(text)
 
+    def fit(
+        self,
+        trainer: Trainer,
+        batches: Batches,
+        epochs: int,
+        validation: Batches | None = None,
+        stopping: EarlyStopping | None = None,
+    ) -> tuple[Report, int | None]:
+        """Also gives the number of epochs done, unless a resumed run had none left."""
+        ended: list[EpochEnded] = []
+        trainer.on(EpochEnded, ended.append)
+        with telling_how_to_resume(self.tell):
+            report = trainer.fit(batches, epochs, validation, self.checkpoints, stopping)
+        return report, ended[-1].epoch + 1 if ended else None
+
     def save(self, writers: folders.Writers) -> None:
         folders.write_folder(self.out, writers)
         self.tell(f"Saved the model: {self.out}")
+        remove_checkpoints(Path(self.checkpoints.folder))
 
 
 @dataclass(frozen=True)
@@ -77,6 +98,8 @@ def update(
     model: Callable[..., Value] | None = None,
     model_options: Mapping[str, Any] | None = None,
     engine: Engine | None = None,
+    resume: bool = False,
+    save_every: timedelta | int = Checkpoints.every,
     progress: bool = True,
     **reading: Any,
 ) -> Updated:
@@ -85,6 +108,7 @@ def update(
     `epochs` (at most) and `validation` (a share of `data`) are by default the job's.
     A key that `expire_after` updates in a row have not seen loses its row. Rows that the model has learned from are
     refused, unless `again`. `model` is the job's function, if it was not one of the zoo. `reading` is for `open_table`.
+    Until the model is saved, checkpoints are kept in `OUT.checkpoints`, from which `resume` goes on.
     """
     counts = {"epochs": epochs, "expire_after": expire_after}
     expect_count("update", **{name: count for name, count in counts.items() if count is not None})
@@ -94,10 +118,24 @@ def update(
     saved = Path(saved).expanduser()
     out = folders.next_version(saved) if out is None else Path(out).expanduser()
     version = folders.resolve(saved)  # Second, so that a version that appears meanwhile is never skipped.
-    continuation, about = Continuation.read(version), About.read(version.path)
     request = Request(
-        *(version, continuation, about, out, data, test, epochs, validation, learning_rate, expire_after, again),
-        *(model, model_options, engine or Engine(), progress, reading),
+        version=version,
+        continuation=Continuation.read(version),
+        about=About.read(version.path),
+        out=out,
+        data=data,
+        test=test,
+        epochs=epochs,
+        validation=validation,
+        learning_rate=learning_rate,
+        expire_after=expire_after,
+        again=again,
+        model=model,
+        model_options=model_options,
+        engine=engine or Engine(),
+        checkpoints=Checkpoints(checkpoints_beside(out), save_every, resume),
+        progress=progress,
+        reading=reading,
     )
     with claimed(out, ModelFileError):
         folders.check_new(out)

@@ -52,9 +52,8 @@ class PaddleRecJob:
         self._model_keys = settings.asked()
 
     @staticmethod
-    def from_saved(saved: Mapping[str, Any], learning_rate: float | None = None) -> PaddleRecJob:
-        keys = saved["keys"] | ({_RATE: learning_rate} if learning_rate else {})
-        return PaddleRecJob(None, [f"{key}={text}" for key, text in keys.items()], saved["model"])
+    def from_saved(saved: Mapping[str, Any]) -> PaddleRecJob:
+        return PaddleRecJob(None, [f"{key}={text}" for key, text in saved["keys"].items()], saved["model"])
 
     def to_saved(self, seed: int | None = None) -> dict[str, Any]:
         """All that training needs but its paths."""

@@ -30,7 +30,7 @@ def update_paddlerec(request: Request) -> Updated:
     epochs = request.epochs or 1
     files, data = request.version.files, Path(request.data)
     with interpreting(files[folders.RECIPE]):
-        job = PaddleRecJob.from_saved(request.continuation.settings, request.learning_rate)
+        job = PaddleRecJob.from_saved(request.continuation.settings)
     batches = job.task.read(data, job.batch_size("train"), "train")
     test = None if request.test is None else job.task.read(Path(request.test), job.batch_size("train"), "test")
     marks = local_marks(data)
@@ -39,13 +39,16 @@ def update_paddlerec(request: Request) -> Updated:
     weights = read_whole(files, folders.WEIGHTS)
     check_tensors(weights, Program(job.task.outputs).variables, files[folders.WEIGHTS])
     state = read_whole(files, folders.OPTIMIZER) if folders.OPTIMIZER in files else {}  # An import has none.
-    trainer = job.task.trainer(job.optimizer, Scope(weights | state, seed=job.seed), request.engine)
+    # On the optimiser itself, since some recipes do not follow the job's key for the rate.
+    optimizer = replace(job.optimizer, learning_rate=request.learning_rate) if request.learning_rate else job.optimizer
+    trainer = job.task.trainer(optimizer, Scope(weights | state, seed=job.seed), request.engine)
     trainer.progress = request.progress
     del weights, state
     metrics = {"before_update": trainer.evaluate(batches)}
-    report = trainer.fit(batches, epochs)
+    report, _ = request.fit(trainer, batches, epochs)
     metrics["recent_training"] = report.metrics
-    training = Training(source_name(data), report.rows // epochs, epochs, metrics)
+    rows = None if request.checkpoints.resume else report.rows // epochs
+    training = Training(source_name(data), rows, epochs, metrics)
     continuation = request.continuation.then(marks)
     request.save(updatable_writers(trainer, trainer.predictor(), request.about.then(training), continuation))
     if test is not None:

@@ -21,6 +21,7 @@ from oarlock.jobs.continuation import Continuation, updatable_writers
 from oarlock.jobs.reports.page import Summary, write_report
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
+from oarlock.jobs.resuming import checkpoints_beside, telling_how_to_resume
 from oarlock.jobs.tables.continuing import job_settings, table_marks, without_paths
 from oarlock.jobs.tables.describing import announcer, describe_features, describe_target, feature_table
 from oarlock.jobs.tables.job import TableJob
@@ -80,28 +81,27 @@ def train_table(
     checkpoints_at: str | None = None,
 ) -> Trained:
     """Saves the best epoch's model, and a report, at `out`. Until then, checkpoints are kept in `OUT.checkpoints`."""
-    with nullcontext() if out is None else claimed(Path(out).expanduser(), ModelFileError):
-        return _train(job, out, engine, resume, save_every, progress, tensorboard, checkpoints_at)
+    model_function(job)
+    if out is None:
+        return _train(job, None, engine or Engine(), None, progress, tensorboard)
+    out = Path(out).expanduser()
+    with claimed(out, ModelFileError):
+        folders.check_destination(out)
+        if tensorboard is not None:
+            check_apart(tensorboard, out)
+        checkpoints = Checkpoints(checkpoints_at or checkpoints_beside(out), save_every, resume)
+        return _train(job, out, engine or Engine(), checkpoints, progress, tensorboard)
 
 
 def _train(
     job: TableJob,
-    out: str | os.PathLike[str] | None,
-    engine: Engine | None,
-    resume: bool,
-    save_every: timedelta | int,
+    out: Path | None,
+    engine: Engine,
+    checkpoints: Checkpoints | None,
     progress: bool,
     tensorboard: str | os.PathLike[str] | None,
-    checkpoints_at: str | None,
 ) -> Trained:
     tell = say if progress else lambda text: None
-    model_function(job)
-    checkpoints = None
-    if out is not None:
-        folders.check_destination(out := Path(out).expanduser())
-        checkpoints = Checkpoints(checkpoints_at or f"{out.resolve()}.checkpoints", save_every, resume)
-        if tensorboard is not None:
-            check_apart(tensorboard, out)
     with ExitStack() as stack:
         board = None if tensorboard is None else stack.enter_context(TensorBoard(tensorboard))
         started = time.perf_counter()
@@ -116,7 +116,7 @@ def _train(
         tell(plan := _describe_run(job, prepared, recipe, seconds))
 
         task, marks = build_task(job, encoder), table_marks(preparation.table) if out is not None else {}
-        trainer = make_trainer(job, recipe, task, without_paths(encoder), engine or Engine(), progress)
+        trainer = make_trainer(job, recipe, task, without_paths(encoder), engine, progress)
         start_from_vectors(task, encoder, trainer.scope, tell)
         recording = Recording(trainer)
         if board:
@@ -126,12 +126,9 @@ def _train(
         if prepared.validation:
             validation = stack.enter_context(closing(PieceBatches(prepared.validation, _VALIDATION_BATCH)))
             stopping = EarlyStopping(patience=recipe.patience)
-        try:
+        with telling_how_to_resume(tell) if checkpoints else nullcontext():
             report = trainer.fit(batches, recipe.epochs, validation, checkpoints, stopping)
-        except KeyboardInterrupt:
-            if checkpoints:
-                tell("Stopped. To continue from the last checkpoint, run the same command with --resume.")
-            raise
+
         model = finished_model(trainer, task, batches)
         own = {"validation" if validation else "recent_training": report.metrics}
         epochs = recording.epochs[-1].epoch + 1 if recording.epochs else None
@@ -141,29 +138,25 @@ def _train(
             writers = updatable_writers(trainer, model.executor, About(model_name(job), (training,)), continuation)
             folders.write_folder(out, {**writers, folders.SIGHTINGS: prepared.copy_sightings})
             tell(f"Saved the model: {out}")
-            if not checkpoints_at:
-                remove_checkpoints(Path(checkpoints.folder))
+            if checkpoints.folder == checkpoints_beside(out):  # Those that the user has placed stay.
+                remove_checkpoints(checkpoints_beside(out))
             if test is None:
                 _record_validation(recording, task, model.executor, prepared)
-    validated = report.metrics if validation else None
-    scored = (
-        None
-        if test is None
-        else evaluate_table(model, test, progress=progress, watch=recording.watching, **asdict(job.reading))
-    )
+
+    validated, scored = report.metrics if validation else None, None
+    if test is not None:
+        scored = evaluate_table(model, test, progress=progress, watch=recording.watching, **asdict(job.reading))
     if out is not None:
         if scored:
-            About(model_name(job), (replace(training, metrics={**own, "test": scored.metrics}),)).amend(Path(out))
+            About(model_name(job), (replace(training, metrics={**own, "test": scored.metrics}),)).amend(out)
         metrics = {"Test data": scored.metrics} if scored else {}
         metrics["Validation rows" if validation else "Last training steps"] = report.metrics
-        features, labels = (
-            feature_table(preparation.spec, encoder, prepared.census),
-            map(describe_target, encoder.targets),
-        )
+        features = feature_table(preparation.spec, encoder, prepared.census)
+        labels = [describe_target(target) for target in encoder.targets]
         summary = Summary(
-            f"Training report: {Path(out).resolve().name}", report, plan.splitlines(), metrics, features, [*labels]
+            f"Training report: {out.resolve().name}", report, plan.splitlines(), metrics, features, labels
         )
-        if page := write_report(Path(out), summary, recording):
+        if page := write_report(out, summary, recording):
             tell(f"Wrote the report: {page}")
     report = replace(report, metrics=scored.metrics) if scored else report
     return Trained(model, encoder, recipe, report, validated, scored, recording.epochs, prepared.census, seconds)

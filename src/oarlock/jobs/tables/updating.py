@@ -71,12 +71,12 @@ def update_table(request: Request) -> Updated:
         batches = stack.enter_context(closing(PieceBatches(prepared.training, recipe.batch_size, seed)))
         if prepared.validation:
             stopping = EarlyStopping(patience=job.patience or 1)
-            report = trainer.fit(batches, job.epochs or _MOST_EPOCHS, judged, early_stopping=stopping)
+            report, epochs = request.fit(trainer, batches, job.epochs or _MOST_EPOCHS, judged, stopping)
         else:
-            report = trainer.fit(batches, job.epochs or 1)
+            report, epochs = request.fit(trainer, batches, job.epochs or 1)
         model = finished_model(trainer, task, batches)
         metrics["validation" if prepared.validation else "recent_training"] = report.metrics
-        training = Training(source_name(job.data), prepared.census.used, report.rows // batches.pieces.rows, metrics)
+        training = Training(source_name(job.data), prepared.census.used, epochs, metrics)
         writers = updatable_writers(trainer, model.executor, request.about.then(training), continuation)
         request.save({**writers, folders.SIGHTINGS: prepared.copy_sightings})
     if test is not None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oarlock.train import Report
+from oarlock.train.about import METRIC_TITLES
 from oarlock.train.process import started_at
 from oarlock.train.report import describe_metrics, json_metrics
 
@@ -21,13 +21,22 @@ _DIGITS = 6
 
 
 def print_training(report: Report, tested: bool, as_json: bool) -> None:
+    source = "test" if tested else "recent_training"
     if as_json:
-        print_json(report, metrics_from="test" if tested else "recent_training")
+        print_json(report, metrics_from=source)
         return
+    print_outcome(report, {source: report.metrics})
+
+
+def print_outcome(report: Report, metrics: Mapping[str, Mapping[str, float]]) -> None:
     if report.rows:
         print(f"Trained on {_speed(report)}, {report.input_wait_share:.1%} of the time waiting for input.")
-    if report.metrics:
-        print(f"{'Test data' if tested else 'Last training steps'}: {describe_metrics(report.metrics, _DIGITS)}")
+    for line in metric_lines(metrics):
+        print(line)
+
+
+def metric_lines(metrics: Mapping[str, Mapping[str, float | None]]) -> list[str]:
+    return [f"{METRIC_TITLES.get(rows, rows)}: {metrics_text(each)}" for rows, each in metrics.items() if each]
 
 
 def print_table_training(trained: Trained, as_json: bool) -> None:
@@ -42,12 +51,7 @@ def print_table_training(trained: Trained, as_json: bool) -> None:
         }
         print_json(trained.report, **extra)
         return
-    print_training(
-        replace(trained.report, metrics={}) if trained.validation else trained.report, bool(trained.test), False
-    )
-    if trained.validation:
-        print(f"Validation rows: {describe_metrics(trained.validation, _DIGITS)}")
-        print_training(replace(trained.report, rows=0, metrics=trained.metrics if trained.test else {}), True, False)
+    print_outcome(trained.report, {"validation": trained.validation or {}, trained.metrics_from: trained.metrics})
 
 
 def census_fields(census: Census) -> dict[str, object]:

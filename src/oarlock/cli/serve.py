@@ -8,6 +8,7 @@ from typer import Option
 
 from oarlock.cli.options import Saved, ScoringEngine
 from oarlock.cli.table_options import with_option_groups
+from oarlock.data.files import unreadable
 from oarlock.errors import JobError
 
 
@@ -55,6 +56,6 @@ def _read_token(path: Path) -> str:
     try:
         return path.expanduser().read_text(encoding="utf-8-sig").strip()
     except OSError as error:
-        raise JobError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(path, error, JobError) from error
     except UnicodeDecodeError:
         raise JobError(f"{path}: is not UTF-8; save the token as plain text") from None

@@ -16,12 +16,6 @@ from oarlock.train import folders
 from oarlock.train.report import json_metrics
 from oarlock.train.text import aligned, printable
 
-_ROWS = {
-    "before_update": "Before the update",
-    "recent_training": "Last training steps",
-    "validation": "Validation rows",
-    "test": "Test data",
-}
 _COUNTS = ("rows", "epochs")
 _LISTED = 60
 
@@ -78,8 +72,8 @@ def update(
             data=updated.census and results.census_fields(updated.census),
         )
         return
-    results.print_training(replace(report, metrics={}), False, False)
-    print(*_metric_lines(updated.metrics), f"Wrote {updated.path}", sep="\n")
+    results.print_outcome(report, updated.metrics)
+    print(f"Wrote {updated.path}")
 
 
 @with_option_groups
@@ -137,7 +131,7 @@ def _described(facts: dict[str, Any]) -> list[str]:
     for each in facts["trainings"]:
         counts = "".join(f", {each[key]:,} {key[: -1 if each[key] == 1 else None]}" for key in _COUNTS if each[key])
         lines.append(f"  {each['ended']}  {each['data']}{counts}")
-        lines += [f"    {line}" for line in _metric_lines(each["metrics"])]
+        lines += [f"    {line}" for line in results.metric_lines(each["metrics"])]
     return lines
 
 
@@ -153,7 +147,3 @@ def _cell(facts: Any) -> str:
 
 def _json_metrics(metrics: dict[str, dict[str, float]]) -> dict[str, Any]:
     return {rows: json_metrics(each) or None for rows, each in metrics.items()}
-
-
-def _metric_lines(metrics: dict[str, dict[str, Any]]) -> list[str]:
-    return [f"{_ROWS.get(rows, rows)}: {results.metrics_text(each)}" for rows, each in metrics.items()]

@@ -178,10 +178,9 @@ class Steps:
             gradients = dict(zip([*self._summed, *self._joined], self._group.exchange(*parts), strict=True))
             self._lap("exchange")
         if client:
-            for part in (
-                [*client.norms(number), self._norms(gradients) if self._norms else {}] if self.plan.clips else ()
-            ):
-                norms |= {name: norms.get(name, 0) + term for name, term in part.items()}
+            if self.plan.clips:
+                for part in (*client.norms(number), self._norms(gradients) if self._norms else {}):
+                    norms |= {name: norms.get(name, 0) + term for name, term in part.items()}
             client.apply(number, norms)
         self._done = None  # An update that fails may have changed some weights.
         if self._update:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from oarlock.data.locks import claimed
 from oarlock.data.renaming import move
-from oarlock.errors import DataError
+from oarlock.errors import DataError, OarlockError
 
 _SAMPLE_BYTES = 16 << 10
 
@@ -97,14 +97,18 @@ def written_aside(path: Path) -> Iterator[Path]:
             flush_to_disk(aside)
             move(aside, path)
         except OSError as error:
-            raise DataError(f"{path}: cannot be written: {error.strerror or error}") from error
+            raise unwritable(path, error) from error
         finally:
             with suppress(OSError):
                 aside.unlink()
 
 
-def unreadable(path: Path, error: OSError) -> DataError:
-    return DataError(f"{path}: cannot be read: {error.strerror or error}")
+def unreadable(path: object, error: OSError, kind: type[OarlockError] = DataError) -> OarlockError:
+    return kind(f"{path}: cannot be read: {error.strerror or error}")
+
+
+def unwritable(path: object, error: OSError, kind: type[OarlockError] = DataError) -> OarlockError:
+    return kind(f"{path}: cannot be written: {error.strerror or error}")
 
 
 def _parts(folder: Path) -> list[Path]:

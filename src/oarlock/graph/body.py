@@ -131,10 +131,8 @@ def trace(
     `function` asks for stays inside, except what has to update state, and all earlier work stays outside.
     """
     arguments = [Argument(place, type_, trace_depth() + 1)() for place, type_ in enumerate(takes)]
-    token, first_serial = (
-        _tracing.set((*_tracing.get(), tuple(local))),
-        arguments[0].node.serial if everything else math.inf,
-    )
+    first_serial = arguments[0].node.serial if everything else math.inf
+    token = _tracing.set((*_tracing.get(), tuple(local)))
     try:
         results = list(function(*arguments))
     finally:

@@ -12,6 +12,7 @@ from oarlock.errors import ModelFileError
 from oarlock.graph import Array, Variable
 from oarlock.graph.sizes import resolve_shape
 from oarlock.interop.paddle import read_pdparams
+from oarlock.train.named_weights import as_weight
 
 WEIGHTS_FILE = "rec.pdparams"
 
@@ -50,11 +51,9 @@ def read_paddlerec_weights(path: Path, variables: Mapping[str, Variable]) -> dic
             raise mismatch(f"{their_name} has the shape {array.shape}, and the job's sizes give {their_shape}")
         if array.dtype.kind != "f":
             raise mismatch(f"{their_name} holds {array.dtype}, not floats")
-        if not np.isfinite(array).all():
-            raise ModelFileError(f"{path}: {their_name} holds a NaN or an infinity; the weights are damaged")
         if array.ndim == 4:  # A 1 × 1 convolution has its outputs first.
             array = np.moveaxis(array, 0, -1)
-        weights[name] = array.reshape(shape).astype(variable.dtype, copy=False)
+        weights[name] = as_weight(path, their_name, array.reshape(shape), variable.dtype)
     if extra := sorted(stored.keys() - _SPARE):
         raise mismatch(f"they have {extra[0]}, which the model lacks")
     return weights

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.data import images as transforms
+from oarlock.data.files import unreadable
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.extras import install_command
 from oarlock.graph import Array, Program, Value, ops
@@ -86,7 +87,7 @@ def _described(path: Path) -> Pretrained:
             raise ValueError(f"it is over the limit of {_MAX_CONFIG_BYTES:,} bytes")
         return _built(json.loads(path.read_bytes()))
     except OSError as error:
-        raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(path, error, ModelFileError) from error
     except (KeyError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ModelFileError(f"{path}: not the configuration of one of timm's plain ResNets: {fault}") from error

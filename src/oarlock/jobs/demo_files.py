@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from oarlock.data import SlotSchema
+from oarlock.data.files import unwritable
 from oarlock.data.synthetic import write_clicks
 from oarlock.errors import DataError
 
@@ -55,7 +56,7 @@ def write_demo_files(folder: Path) -> None:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
     except OSError as error:
-        raise DataError(f"{error.filename or folder}: cannot be written: {error.strerror or error}") from error
+        raise unwritable(error.filename or folder, error) from error
 
 
 def _contents() -> dict[str, bytes]:

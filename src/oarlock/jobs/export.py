@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from oarlock.data.files import checksum, flush_to_disk
+from oarlock.data.files import checksum, flush_to_disk, unwritable
 from oarlock.data.locks import claimed
 from oarlock.data.renaming import folder_beside, move
 from oarlock.errors import ExportError
@@ -92,7 +92,7 @@ def export(
                 outcome = replay(samples, scorer, tolerance) if scorer else None
             return Exported(_publish(new / out.name, out, aside / "replaced"), outcome, shrunk)
     except OSError as error:
-        raise ExportError(f"{out}: cannot be written: {error.strerror or error}") from error
+        raise unwritable(out, error, ExportError) from error
 
 
 def _in_float32(model: SavedModel) -> SavedModel:

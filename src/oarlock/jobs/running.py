@@ -67,11 +67,11 @@ def _train(
                 check_apart(tensorboard, folder / str(epoch))
             stack.enter_context(TensorBoard(tensorboard)).watch(trainer)
         report = trainer.fit(batches, epochs, checkpoints=checkpoints)
-    metrics = {"Last training steps": report.metrics}
+    metrics = {"recent_training": report.metrics}
     if test is not None:
         watched = replace(job.task, test_metrics=recording.watching(job.task.test_metrics or job.task.metrics))
         report = replace(report, metrics=watched.evaluate(trainer.executor, test).metrics)
-        metrics = {"Test data": report.metrics} | metrics
+        metrics = {"test": report.metrics} | metrics
     if training:
         tested = {} if test is None else {"test": report.metrics}
         rows = None if checkpoints.resume else report.rows // epochs

@@ -1,4 +1,4 @@
-"""A YAML job file and its overrides, as typed values under dotted keys."""
+"""A job file's entries and their overrides, as typed values."""
 
 from __future__ import annotations
 
@@ -6,28 +6,18 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import yaml
 
 from oarlock.errors import JobError
+from oarlock.jobs.entries import Entry, read_entries
 
 T = TypeVar("T")
 
-MAX_JOB_CHARACTERS = 1 << 20
-MAX_JOB_NESTING = 32
 MAX_REPEATS = 1024
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """A value stays text until its key says what it is. YAML's own guesses would make 1e-3 a string and 010 eight."""
-
-    text: str | None
-    place: str
 
 
 class Settings:
@@ -36,7 +26,7 @@ class Settings:
     def __init__(self, path: Path | None) -> None:
         """Without a file, there are only overrides."""
         self.path = path or Path("the job")
-        self._entries = dict(_read(path)) if path else {}
+        self._entries = dict(read_entries(path)) if path else {}
         self._asked: set[str] = set()
 
     def override(self, pairs: Sequence[str], known: Collection[str]) -> None:
@@ -47,7 +37,7 @@ class Settings:
                 raise JobError(f"-o {pair}: expected KEY=VALUE, such as runner.epochs=2")
             if key not in (keys := [*self._entries, *known]):
                 raise JobError(f"-o {pair}: there is no key {key}{_suggestion(key, keys)}")
-            self._entries[key] = _Entry(text or None, f"-o {pair}")
+            self._entries[key] = Entry(text or None, f"-o {pair}")
 
     def refuse_unknown(self, key: str, known: Sequence[str]) -> NoReturn:
         raise JobError(f"{self.place(key)}: there is no key {key}{_suggestion(key, known)}")
@@ -124,85 +114,6 @@ def is_table_job(path: Path) -> bool:
     """Whether a job file is Oarlock's own, rather than PaddleRec's."""
     sections = {key.partition(".")[0] for key in Settings(path).unasked()}
     return "runner" not in sections and not sections.isdisjoint(("data", "labels", "features", "training"))
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML's time grows with the square of the nesting."""
-
-    def fetch_more_tokens(self) -> None:
-        if self.flow_level + len(self.indents) > MAX_JOB_NESTING:
-            raise RecursionError
-        super().fetch_more_tokens()
-
-
-def _read(path: Path) -> list[tuple[str, _Entry]]:
-    try:
-        if path.is_dir():
-            example = min(path.glob("*.yaml"), default=path / "config.yaml")
-            raise JobError(f"{path}: is a folder, and -m takes a job file, such as {example}")
-        with path.open(encoding="utf-8-sig") as file:
-            if len(text := file.read(MAX_JOB_CHARACTERS + 1)) > MAX_JOB_CHARACTERS:
-                raise JobError(f"{path}: is over the limit of {MAX_JOB_CHARACTERS:,} characters for a job file")
-        root = (loader := _Loader(text)).get_single_node()
-        if not isinstance(root, yaml.MappingNode):
-            raise JobError(f"{path}: not a job file, which has the sections runner and hyper_parameters")
-        if _spelt_out(root) > 4 * MAX_JOB_CHARACTERS:
-            raise JobError(
-                f"{path}: its aliases and sections would spell out to over {4 * MAX_JOB_CHARACTERS:,} characters"
-            )
-        return list(_flatten(loader, root, "", path))
-    except JobError:
-        raise
-    except OSError as error:
-        raise JobError(f"{path}: the job file cannot be read: {error.strerror or error}") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise JobError(f"{path}, line {line}: the file is not UTF-8 text; save it as UTF-8") from error
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; write a Windows path in single quotes" if "escape" in str(error.problem) else ""
-        raise JobError(f"{path}, line {line}: not valid YAML: {error.problem}{hint}") from error
-    except (yaml.YAMLError, ValueError, OverflowError) as error:  # PyYAML does not check an escape's number.
-        raise JobError(f"{path}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from error
-    except RecursionError:
-        raise JobError(
-            f"{path}: a section contains itself, or sections are nested over {MAX_JOB_NESTING} deep"
-        ) from None
-
-
-def _spelt_out(root: yaml.Node) -> int:
-    """The characters of the dotted keys and their values, without spelling them out."""
-    known: dict[int, tuple[int, int]] = {}
-
-    def measure(node: yaml.Node) -> tuple[int, int]:
-        """Its counts of values and of characters."""
-        if id(node) not in known:
-            values, characters = 1, len(node.value)
-            for item in () if isinstance(node, yaml.ScalarNode) else node.value:
-                name, part = item if isinstance(item, tuple) else (None, item)
-                count, length = measure(part)
-                values, characters = values + count, characters + length + (measure(name)[1] * count if name else 0)
-            known[id(node)] = values, characters
-        return known[id(node)]
-
-    return measure(root)[1]
-
-
-def _flatten(loader: yaml.SafeLoader, node: yaml.MappingNode, prefix: str, path: Path) -> Iterator[tuple[str, _Entry]]:
-    loader.flatten_mapping(node)  # Applies `<<` merges.
-    for name, value in node.value:
-        key = f"{prefix}{_text(name)}"
-        if isinstance(value, yaml.MappingNode):
-            yield from _flatten(loader, value, f"{key}.", path)
-        else:
-            text = None if value.tag.endswith(":null") else _text(value).strip() or None
-            yield key, _Entry(text, f"{path}, line {name.start_mark.line + 1}")
-
-
-def _text(node: yaml.Node) -> str:
-    if isinstance(node, yaml.SequenceNode):
-        return f"[{', '.join(map(_text, node.value))}]"
-    return str(node.value) if isinstance(node, yaml.ScalarNode) else "{...}"
 
 
 def _suggestion(key: str, keys: Sequence[str]) -> str:

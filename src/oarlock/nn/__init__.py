@@ -27,6 +27,7 @@ from oarlock.nn.batch_norm import BatchNorm
 from oarlock.nn.beam_search import Hypotheses, Prefixes, beam_search
 from oarlock.nn.blocks import ConvBlock
 from oarlock.nn.boxes import box_iou, nms, roi_pool
+from oarlock.nn.cells import Cell, GRUCell, LSTMCell, RNNCell
 from oarlock.nn.combining import Bilinear, conv_shift, multiplex, sample_categorical
 from oarlock.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv, conv_transpose
 from oarlock.nn.crf import CRF
@@ -63,7 +64,7 @@ from oarlock.nn.normalization import (
 from oarlock.nn.pairs import BilinearPairs, FieldEmbeddedDots, field_aware_machine, pairwise_dots
 from oarlock.nn.pooling import avg_pool, max_pool
 from oarlock.nn.ragged_attention import AdditiveAttention, attend, dot_product_attention
-from oarlock.nn.recurrent import GRU, LSTM, RNN, Cell, GRUCell, LSTMCell, Memory, Recurrent, RNNCell
+from oarlock.nn.recurrent import GRU, LSTM, RNN, Memory, Recurrent
 from oarlock.nn.regularizers import Dropout, clip_gradient, dropout
 from oarlock.nn.resampling import affine_grid, grid_sample, interpolate, unfold
 from oarlock.nn.retrieval import best_scores, sampled_softmax, top_items, uniform_ids

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from oarlock.graph import Initializer, Value, Variable, ops
-from oarlock.graph.node import refuse
 from oarlock.graph.sizes import product
-from oarlock.graph.types import FLOATS
 from oarlock.nn import init
+from oarlock.nn.checks import expect_floats
 from oarlock.nn.layer import Layer
 
 
@@ -37,8 +36,7 @@ class BatchNorm(Layer):
 
     def forward(self, x: Value) -> Value:
         shape, dtype = (self.fixed_size(x, 1),), x.dtype
-        if dtype not in FLOATS:
-            refuse(f"{self.name}: wants floats, got {x.type}")
+        expect_floats(self.name, x)
         weight = self.parameter("weight", shape, self.weight_init, dtype) if self.affine else ops.full(shape, 1, dtype)
         bias = self.parameter("bias", shape, init.constant(0), dtype) if self.affine else ops.full(shape, 0, dtype)
         running_mean = Variable(f"{self.name}.running_mean", shape, init.constant(0), dtype)

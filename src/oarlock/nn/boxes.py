@@ -23,10 +23,8 @@ def expect_boxes(title: str, *values: Value) -> None:
 def box_iou(a: Value, b: Value) -> Value:
     """Intersection over union of each box of `a` (..., n, 4) with each of `b` (..., m, 4). Empty boxes give 0."""
     expect_boxes("box_iou", a, b)
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = (
-        [a[..., None, n] for n in range(4)],
-        [b[..., None, :, n] for n in range(4)],
-    )
+    ax1, ay1, ax2, ay2 = (a[..., None, n] for n in range(4))
+    bx1, by1, bx2, by2 = (b[..., None, :, n] for n in range(4))
     width, height = ops.minimum(ax2, bx2) - ops.maximum(ax1, bx1), ops.minimum(ay2, by2) - ops.maximum(ay1, by1)
     shared = ops.maximum(width, 0) * ops.maximum(height, 0)
     union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
@@ -60,9 +58,8 @@ def nms(boxes: Value, scores: Value, iou_threshold: float, limit: int, *, labels
         if labels is not None:
             beaten = beaten & (labels == ops.take_along_axis(labels, best))
         done = beaten | (ops.arange(left.shape[-1]) == best)
-        return ops.where(done, -math.inf, left), ops.where(ops.take_along_axis(left, best) > -math.inf, best, -1)[
-            ..., 0
-        ]
+        place = ops.where(ops.take_along_axis(left, best) > -math.inf, best, -1)[..., 0]
+        return ops.where(done, -math.inf, left), place
 
     kept: Value = ops.scan(keep_best, scores, ops.arange(limit))[1]
     return kept.transpose(*range(1, kept.ndim), 0)

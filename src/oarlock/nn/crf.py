@@ -58,9 +58,8 @@ class CRF(Layer):
             for role, rank in (("start", 1), ("end", 1), ("transitions", 2))
         )
         edges = ops.where(emissions.is_first[:, None], start, 0) + ops.where(emissions.is_last[:, None], end, 0)
-        return emissions.with_rows(ops.maximum(emissions.rows + edges, IMPOSSIBLE)), ops.maximum(
-            transitions, IMPOSSIBLE
-        )
+        scores = emissions.with_rows(ops.maximum(emissions.rows + edges, IMPOSSIBLE))
+        return scores, ops.maximum(transitions, IMPOSSIBLE)
 
 
 def _per_tag(scores: Ragged, fill: float) -> Value:

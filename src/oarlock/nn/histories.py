@@ -8,10 +8,10 @@ from oarlock.graph import Initializer, Ragged, Value, Variable, ops, ragged_scan
 from oarlock.graph.node import refuse
 from oarlock.nn import init
 from oarlock.nn.activations import sigmoid, softmax, softplus
+from oarlock.nn.cells import GRUCell
 from oarlock.nn.checks import expect_count
 from oarlock.nn.dense import MLP
 from oarlock.nn.layer import Layer
-from oarlock.nn.recurrent import GRUCell
 
 
 class TargetAttention(Layer):

@@ -14,6 +14,7 @@ from oarlock.graph.sizes import Shape
 from oarlock.nn.activations import softplus
 from oarlock.nn.checks import expect_count, expect_labels
 from oarlock.nn.layer import Layer
+from oarlock.nn.retrieval import uniform_ids, uniform_shares
 from oarlock.nn.sparse import PADDING, SelectiveLinear
 
 
@@ -59,10 +60,10 @@ class NCE(Layer):
 
     def draw(self, shape: Shape) -> Value:
         """Classes from the noise distribution."""
-        chance = (ops.random_bits(shape).astype("float64") + 0.5) * 2.0**-32 + 0.5
         if self.noise is None:
-            return (chance * self.classes).astype("int64")
+            return uniform_ids(self.classes, shape)
         # Bisection for the last class whose share of the unit interval starts at or below the draw.
+        chance = uniform_shares(shape)
         starts = ops.constant(np.append(0, self.noise.cumsum()))
         found = ops.full(shape, 0, "int64")
         for level in reversed(range((self.classes - 1).bit_length())):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from oarlock.graph import Value, ops
@@ -34,19 +35,21 @@ def sampled_softmax(positive: Value, negative: Value, items: Value, negative_ite
     return ops.composite("sampled_softmax", log_total, positive, negative, gradient=gradient) - positive
 
 
+def uniform_shares(shape: Shape) -> Value:
+    """Between 0 and 1 in 2³² steps. Those of `random_uniform` are too few to reach each of many millions of ids."""
+    return (ops.random_bits(shape).astype("float64") + 0.5) * 2.0**-32 + 0.5
+
+
 def uniform_ids(count: int, shape: Shape) -> Value:
     """Random ids below `count`, new at each step."""
     expect_count("uniform_ids", "count", count)
-    return (((ops.random_bits(shape).astype("float64") + 0.5) * 2.0**-32 + 0.5) * count).astype("int64")
+    return (uniform_shares(shape) * count).astype("int64")
 
 
 def best_scores(interests: Value, items: Value) -> Value:
     """(batch, items): the largest product of each of `items` with any of a row's (batch, interests, width)."""
     scores = [ops.einsum("bw,nw->bn", interests[:, k], items) for k in range(fixed_size("best_scores", interests, 1))]
-    best = scores[0]
-    for each in scores[1:]:
-        best = ops.maximum(best, each)
-    return best
+    return functools.reduce(ops.maximum, scores)
 
 
 def top_items(scores: Value, k: int) -> tuple[Value, Value]:

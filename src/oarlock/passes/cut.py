@@ -12,6 +12,7 @@ from oarlock.graph.ops.markers import Accrue, Named, accruals, in_mode
 from oarlock.graph.ops.random import PLACES
 from oarlock.graph.ops.sources import Input, State
 from oarlock.graph.sizes import Size, divide, resolve
+from oarlock.graph.types import FLOATS
 from oarlock.passes.gradients import Differentiate, pullback, sparse_gradients
 
 SHARE, FIRST_ROW = "worker/share", "worker/first_row"
@@ -146,7 +147,7 @@ def _narrower(loss: Value, parameters: Sequence[Value]) -> tuple[list[Value], se
             below = frozenset[str]().union(*(weights[x.key] for x in node.inputs))
             weights |= {x.key: below | ({x.key} & sizes.keys()) for x in node.outputs}
         else:
-            seen |= {x.key: x for x in node.inputs if weights.get(x.key) and "float" in x.dtype}
+            seen |= {x.key: x for x in node.inputs if weights.get(x.key) and x.dtype in FLOATS}
     groups: list[tuple[frozenset[str], list[Value]]] = []
     for x in seen.values():
         linked = [group for group in groups if group[0] & weights[x.key]]

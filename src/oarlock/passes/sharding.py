@@ -11,7 +11,7 @@ from oarlock.graph.node import Node, rewrite, walk
 from oarlock.graph.ops.indexing import Put
 from oarlock.graph.ops.markers import Named
 from oarlock.graph.ops.sources import State
-from oarlock.graph.sizes import resolve, upper_bound
+from oarlock.graph.sizes import Size, resolve, upper_bound
 from oarlock.passes.cut import Cut, inputs_of
 from oarlock.passes.tables import depending_on, row_lookups
 
@@ -78,7 +78,7 @@ def place_on_servers(step: Cut, servers: int, dense_on_servers: bool = False) ->
         own = {variables[name]: value for name, value in updates.items() if sources[name] <= feeds}
         parts = {name: value for name, value in norms.items() if inputs_of([value]) <= feeds}
         return Holding(
-            Program({}, {_resized(x, shards): _on_shards(value, shards) for x, value in own.items()}),
+            Program({}, {shards.get(x.key, x): _on_shards(value, shards) for x, value in own.items()}),
             Program({name: _on_shards(value, shards) for name, value in parts.items()}),
         )
 
@@ -108,10 +108,6 @@ def _with_norms_fed(update: Program) -> tuple[dict[str, Value], dict[str, Value]
     return dict(zip(update.updates, rewrite(list(update.updates.values()), replacing=fed), strict=True)), norms
 
 
-def _resized(variable: Variable, shards: Mapping[str, Variable]) -> Variable:
-    return shards.get(variable.key, variable)
-
-
 def _on_shards(value: Value, shards: Mapping[str, Variable]) -> Value:
     if isinstance(value.node.op, Put):  # The only op whose type follows the table's height.
         return Put()(*rewrite(value.node.inputs, replacing=shards))
@@ -138,7 +134,7 @@ def _pulling(
         label = next((label for label, ids in wanted.items() if ids.key == distinct.key), f"wanted/{len(wanted)}")
         wanted[label], tables[label] = distinct, (*tables.get(label, ()), name)
         rows = ops.input(PULLED + name, (label, *table.shape[1:]), table.dtype)
-        start = 0 * lists[0].type.size
+        start: Size = 0
         for node, ids in zip(nodes, lists, strict=True):
             own = places if len(lists) == 1 else ops.narrow(places, 0, start, ids.type.size).reshape(ids.shape)
             replacing[node.outputs[0].key] = ops.take(rows, own)

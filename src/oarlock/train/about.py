@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
 
 from oarlock.data.documents import read_json
-from oarlock.data.renaming import move
 from oarlock.train import folders
 from oarlock.train.display import say
 from oarlock.train.report import json_metrics
 from oarlock.version import VERSION
 
+METRIC_TITLES = {
+    "before_update": "Before the update",
+    "recent_training": "Last training steps",
+    "validation": "Validation rows",
+    "test": "Test data",
+}
+"""The rows that metrics can be of, and what people are told of them."""
 _MOST_TRAININGS = 1000
 _FILE_NAME = re.compile(r"[\w*=+-]+(\.\w+)+")
 
@@ -31,7 +36,7 @@ class Training:
     """Of one epoch. This and `epochs` are None where a resumed run cannot tell."""
     epochs: int | None
     metrics: Mapping[str, Mapping[str, float | None]]
-    """By the rows that they are of: `test`, `validation`, `recent_training` or `before_update`."""
+    """By the rows that they are of, as in METRIC_TITLES."""
     ended: str = field(default_factory=lambda: datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
 
     def __post_init__(self) -> None:
@@ -54,14 +59,7 @@ class About:
 
     def amend(self, folder: Path) -> None:
         """Replaces the record of a model that is saved already, since test metrics come after the save."""
-        partial = folder / f".{folders.ABOUT}.partial"
-        try:
-            self.write(partial)
-            move(partial, folder / folders.ABOUT)
-        except OSError as error:
-            with suppress(OSError):
-                partial.unlink()
-            say(f"The model is saved, but {folder / folders.ABOUT} could not be written: {error.strerror or error}")
+        folders.write_by_product(folder / folders.ABOUT, self.write)
 
     @staticmethod
     def read(version: Path) -> About:

@@ -15,6 +15,7 @@ from typing import Any
 
 from oarlock.data import locks
 from oarlock.data.documents import interpreting, read_json, typed
+from oarlock.data.files import unwritable
 from oarlock.data.renaming import move
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.graph import Array, Program
@@ -177,7 +178,7 @@ class CheckpointStore:
             for path in reversed(earlier):
                 move(path, aside / path.name)
         except OSError as error:
-            raise ModelFileError(f"{self._folder}: cannot be written: {error.strerror or error}") from error
+            raise unwritable(self._folder, error, ModelFileError) from error
         if finished:
             self._superseded = aside
             text = f"Moved a finished run's checkpoints to {aside}; they are deleted when this run finishes."

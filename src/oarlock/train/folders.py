@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from oarlock.data import locks
 from oarlock.data.documents import read_json
-from oarlock.data.files import checksum, flush_to_disk
+from oarlock.data.files import checksum, flush_to_disk, unreadable, unwritable
 from oarlock.data.renaming import move
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.train.display import say
@@ -126,7 +126,7 @@ def check_destination(path: Path) -> None:
         nearest = next(parent for parent in path.resolve().parents if parent.exists())
         Path(tempfile.mkdtemp(dir=nearest)).rmdir()
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error, ModelFileError) from error
 
 
 def check_new(path: Path) -> None:
@@ -165,9 +165,22 @@ def _write_and_rename(path: Path, writers: Writers, parts: PartWriter | None) ->
         _flush_names(target.parent)
         shutil.rmtree(replaced, ignore_errors=True)
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error, ModelFileError) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def write_by_product(path: Path, write: Callable[[Path], object]) -> Path | None:
+    """Adds or replaces REPORT or ABOUT in a saved model. A failure is only told, since the run has succeeded."""
+    partial = _aside(path, "partial")
+    try:
+        write(partial)
+        return move(partial, path)
+    except Exception as error:
+        with suppress(OSError):
+            partial.unlink()
+        say(f"The model is saved, but {path} could not be written: {getattr(error, 'strerror', None) or error}")
+        return None
 
 
 def remove_folder(path: Path) -> None:
@@ -233,7 +246,7 @@ def _verified(version: Path, needed: Collection[str]) -> Version:
             if whole_name(name) in needed and checksum(file) != checksums[name]:
                 raise ModelFileError(f"{file}: the file is truncated or damaged; its checksum does not match")
     except OSError as error:
-        raise ModelFileError(f"{error.filename or path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(error.filename or path, error, ModelFileError) from error
     return Version(version, files, checksums)
 
 
@@ -249,10 +262,9 @@ def _read_manifest(path: Path) -> dict[str, str]:
     match manifest:
         case {"format": int(version)} if version != _FORMAT_VERSION:
             raise ModelFileError(f"{path}: has format {version}, and this Oarlock reads {_FORMAT_VERSION}; upgrade")
-        case {"format": int(), "sha256": dict(checksums)} if {GRAPH, WEIGHTS} <= checksums.keys() and {
-            *map(whole_name, checksums)
-        } <= {*_FILES}:
-            return checksums
+        case {"format": int(), "sha256": dict(checksums)}:
+            if {GRAPH, WEIGHTS} <= checksums.keys() and all(whole_name(name) in _FILES for name in checksums):
+                return checksums
     raise ModelFileError(f"{path}: the file is truncated or damaged")
 
 
@@ -267,7 +279,3 @@ def _flush_names(folder: Path) -> None:
 
 def _aside(path: Path, role: str) -> Path:
     return path.with_name(f".{path.name}.{role}")
-
-
-def _unwritable(path: Path, error: OSError) -> ModelFileError:
-    return ModelFileError(f"{path}: cannot be written: {error.strerror or error}")

@@ -49,7 +49,8 @@ class RemoteCheckpointStore(CheckpointStore):
         except OarlockError:
             raise
         except (OSError, ImportError, ValueError, NotImplementedError) as error:
-            raise ModelFileError(f"{self._url}: cannot keep checkpoints there: {error or 'it is read-only'}") from error
+            cause = str(error) or "it is read-only"
+            raise ModelFileError(f"{self._url}: cannot keep checkpoints there: {cause}") from error
 
     def _named(self, path: Path) -> str:
         return self._url if path == self._folder else f"{self._url}/{self._current}"

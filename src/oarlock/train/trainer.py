@@ -113,7 +113,8 @@ class Trainer:
         best = BestEpoch(early_stopping, subject, self._measures.higher_is_better) if early_stopping else None
         with checkpoints.claimed() if checkpoints else nullcontext(), self._display.showing(self.progress):
             workers = current_workers()
-            run = (workers.runner(self._step_outputs, self._objectives.updates) if workers else Run)(
+            make_run = workers.runner(self._step_outputs, self._objectives.updates) if workers else Run
+            run = make_run(
                 self.executor,
                 subject,
                 self._measures,

@@ -130,10 +130,8 @@ class Scan(Op):
                 break
             sizes[course.symbols[0].name] = place
             if course.active != 0:
-                rows, most = (
-                    slice(*inputs[-1][place : place + 2].tolist()),
-                    resolve(course.symbols[1].bound or 0, sizes),
-                )
+                rows = slice(*inputs[-1][place : place + 2].tolist())
+                most = resolve(course.symbols[1].bound or 0, sizes)
                 if not 0 <= rows.start <= rows.stop <= min(rows.start + most, resolve(course.total, sizes)):
                     raise self.failure()
                 sizes[course.symbols[1].name] = rows.stop - rows.start

@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from oarlock.data.files import unreadable
 from oarlock.errors import ModelFileError
 from oarlock.graph import Array
 
@@ -33,7 +34,7 @@ def read_mxnet_params(path: str | os.PathLike[str]) -> dict[str, Array]:
                 raise ValueError("its arrays have no names; save a dict of them")
             names = [file.take(file.number("Q")).decode("utf-8") for _ in arrays]
     except OSError as error:
-        raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(path, error, ModelFileError) from error
     except ValueError as error:
         raise ModelFileError(f"{path}: {error}") from error
     named = zip(names, arrays, strict=True)

@@ -48,12 +48,8 @@ def swap_axes(call: Call) -> Value:
 
 
 def split(call: Call) -> list[Value]:
-    x, count, axis, squeeze = (
-        call.x,
-        call.integer("num_outputs"),
-        call.integer("axis", 1),
-        call.flag("squeeze_axis", False),
-    )
+    x, count = call.x, call.integer("num_outputs")
+    axis, squeeze = call.integer("axis", 1), call.flag("squeeze_axis", False)
     if not isinstance(size := x.shape[axis], int) or count < 1 or size % count:
         raise call.lacks("num_outputs")
     if squeeze and size != count:

@@ -15,8 +15,7 @@ from oarlock.graph import Array, Initializer, Ragged, Value, ops, ragged_input
 from oarlock.graph.ops.sources import size_value
 from oarlock.graph.ragged import OFFSETS
 from oarlock.jobs.clicks import click_metrics
-from oarlock.jobs.paddlerec.lines import line_reading
-from oarlock.jobs.paddlerec.recipe import Recipe, Task, start_from
+from oarlock.jobs.paddlerec.recipe import Recipe, Task, full_key, line_reading, start_from
 from oarlock.jobs.settings import Settings
 from oarlock.models import ClickModel
 from oarlock.nn import init
@@ -29,7 +28,7 @@ _ZERO, _USUAL = init.constant(0), init.xavier_uniform()
 
 
 def _table_shape(settings: Settings, kind: str) -> tuple[int, int]:
-    return settings.whole(f"hyper_parameters.{kind}_count"), settings.whole(f"hyper_parameters.{kind}_emb_size")
+    return settings.whole(full_key(f"{kind}_count")), settings.whole(full_key(f"{kind}_emb_size"))
 
 
 def _looked_up(shapes: Shapes, ids: Iterable[Value], start: Initializer, prefix: str, padding_id: int | None) -> Value:
@@ -91,7 +90,7 @@ def _interest_task(settings: Settings, features: Value) -> Task:
     (items, _), (categories, _) = _item_shapes(settings).values()
     logits = nn.MLP([80, 40, 1], nn.sigmoid, weight_init=_USUAL, bias_init=_ZERO, name="deep")(features)
     logits += _candidates({"item": (items, 1)}, _ZERO, "bias_of_")
-    model, rate = ClickModel(logits), settings.positive("hyper_parameters.optimizer.learning_rate_base_lr")
+    model, rate = ClickModel(logits), settings.positive(full_key("optimizer.learning_rate_base_lr"))
     return Task(
         nn.binary_cross_entropy_with_logits(logits[:, 0], model.label).mean(),
         {"score": model.score},
@@ -103,7 +102,7 @@ def _interest_task(settings: Settings, features: Value) -> Task:
 
 def _bst(settings: Settings) -> Task:
     def whole(key: str) -> int:
-        return settings.whole(f"hyper_parameters.{key}")
+        return settings.whole(full_key(key))
 
     shapes = [_table_shape(settings, kind) for kind in ("item", "cat", "position")]
     lists = dict(zip(("history", "cate", "position"), shapes, strict=True))
@@ -111,16 +110,16 @@ def _bst(settings: Settings) -> Task:
     width, heads = whole("d_model"), whole("n_head")
     if {sum(shape[1] for shape in shapes), heads * whole("d_value"), heads * whole("d_key")} != {width}:
         raise JobError(
-            f"{settings.place('hyper_parameters.d_model')}: d_model must equal the sum of the three embedding sizes, "
+            f"{settings.place(full_key('d_model'))}: d_model must equal the sum of the three embedding sizes, "
             "n_head * d_key and n_head * d_value"
         )
     user = {"userid": (whole("user_count"), width)}
-    rate = settings.share("hyper_parameters.dropout_rate", 0.0)
-    commands = settings.text("hyper_parameters.postprocess_cmd", "da")  # PaddleRec reads it for preprocess_cmd too.
+    rate = settings.share(full_key("dropout_rate"), 0.0)
+    commands = settings.text(full_key("postprocess_cmd"), "da")  # PaddleRec reads it for preprocess_cmd too.
     if set(commands) - set("da"):
-        raise JobError(f"{settings.place('hyper_parameters.postprocess_cmd')}: postprocess_cmd may hold only d and a")
+        raise JobError(f"{settings.place(full_key('postprocess_cmd'))}: postprocess_cmd may hold only d and a")
     # This key's value only switches the dropout on.
-    switched_on = settings.share("hyper_parameters.prepostprocess_dropout", 0.0) and "d" in commands
+    switched_on = settings.share(full_key("prepostprocess_dropout"), 0.0) and "d" in commands
     processed = partial(nn.dropout, p=rate if switched_on else 0)
 
     def small(shape: tuple[int, ...], generator: np.random.Generator) -> Array:
@@ -134,7 +133,7 @@ def _bst(settings: Settings) -> Task:
     x = processed(processed(x + nn.dropout(feed_forward(x), rate)))
 
     # The logit is a sum over the user, the candidate and each step.
-    deep = nn.MLP([*settings.sizes("hyper_parameters.fc_sizes"), 1], nn.leaky_relu, name="deep")
+    deep = nn.MLP([*settings.sizes(full_key("fc_sizes")), 1], nn.leaky_relu, name="deep")
     batch = ops.arange(history.count)
     terms = deep(ops.concat([_candidates(user, small), x]))
     logits = ops.segment_sum(terms, ops.concat([batch, batch, history.owners]), history.count)

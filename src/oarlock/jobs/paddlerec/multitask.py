@@ -12,8 +12,7 @@ from oarlock.data import line_formats
 from oarlock.data.line_reader import Parse
 from oarlock.errors import JobError
 from oarlock.graph import Array, Initializer, Value, ops
-from oarlock.jobs.paddlerec.lines import line_reading
-from oarlock.jobs.paddlerec.recipe import Recipe, Task
+from oarlock.jobs.paddlerec.recipe import Recipe, Task, full_key, line_reading
 from oarlock.jobs.settings import Settings
 from oarlock.metrics import AUC
 from oarlock.models.clicks import LOSS_EPSILON
@@ -34,8 +33,8 @@ def _second_of_two(logits: Value) -> Value:
 
 
 def _expect(settings: Settings, key: str, wanted: int, why: str) -> None:
-    if settings.whole(f"hyper_parameters.{key}") != wanted:
-        raise JobError(f"{settings.place(f'hyper_parameters.{key}')}: {key} must be {wanted}, since {why}")
+    if settings.whole(full_key(key)) != wanted:
+        raise JobError(f"{settings.place(full_key(key))}: {key} must be {wanted}, since {why}")
 
 
 def _powers_of_ten(shape: tuple[int, ...], generator: np.random.Generator) -> Array:
@@ -45,25 +44,25 @@ def _powers_of_ten(shape: tuple[int, ...], generator: np.random.Generator) -> Ar
 
 def _census_numbers(settings: Settings, tasks_key: str) -> Value:
     _expect(settings, tasks_key, 2, "the census data has two labels")
-    return ops.input("dense", ("batch", settings.whole("hyper_parameters.feature_size")))
+    return ops.input("dense", ("batch", settings.whole(full_key("feature_size"))))
 
 
 def _census_task(settings: Settings, x: Value, start: Initializer) -> Task:
-    widths = [settings.whole("hyper_parameters.tower_size"), 2]
+    widths = [settings.whole(full_key("tower_size")), 2]
     scores = _second_of_two(nn.ParallelMLP(2, widths, weight_init=start, bias_init=_TENTH, name="towers")(x))
-    parse = partial(line_formats.census, width=settings.whole("hyper_parameters.feature_size"))
+    parse = partial(line_formats.census, width=settings.whole(full_key("feature_size")))
     return _task({"income": scores[:, 0], "marital": scores[:, 1]}, parse)
 
 
 def _share_bottom(settings: Settings) -> Task:
-    width = settings.whole("hyper_parameters.bottom_size")
+    width = settings.whole(full_key("bottom_size"))
     bottom = nn.Linear(width, weight_init=init.xavier_uniform(), bias_init=_ZERO, name="bottom")
     return _census_task(settings, nn.relu(bottom(_census_numbers(settings, "task_num"))), _TENTH)
 
 
 def _gated(tasks_key: str, count_keys: tuple[str, ...], settings: Settings) -> Task:
-    width = settings.whole("hyper_parameters.expert_size")
-    counts = [settings.repeats(f"hyper_parameters.{key}") for key in count_keys]
+    width = settings.whole(full_key("expert_size"))
+    counts = [settings.repeats(full_key(key)) for key in count_keys]
     experts = nn.GatedExperts(2, [width], *counts, weight_init=_powers_of_ten, bias_init=_TENTH, name="experts")
     return _census_task(settings, experts(_census_numbers(settings, tasks_key)), _powers_of_ten)
 
@@ -71,13 +70,13 @@ def _gated(tasks_key: str, count_keys: tuple[str, ...], settings: Settings) -> T
 def _esmm(settings: Settings) -> Task:
     fields = len(line_formats.ALI_CCP_FIELDS)
     _expect(settings, "num_field", fields, "the Ali-CCP data has so many fields")
-    rows, width = (settings.whole(f"hyper_parameters.sparse_feature_{key}") for key in ("number", "dim"))
-    length = settings.whole("hyper_parameters.max_len", 3)
+    rows, width = (settings.whole(full_key(f"sparse_feature_{key}")) for key in ("number", "dim"))
+    length = settings.whole(full_key("max_len"), 3)
     table = nn.Embedding(rows, width, padding_id=0, weight_init=init.uniform(-1, 1), name="id_vectors")
     x = table(ops.input("ids", ("batch", fields, length), "int64")).sum(2).flatten(1)
 
     def tower(name: str) -> Value:
-        widths = [*settings.sizes(f"hyper_parameters.{name}_fc_sizes"), 2]
+        widths = [*settings.sizes(full_key(f"{name}_fc_sizes")), 2]
         return _second_of_two(nn.MLP(widths, weight_init=init.fan_in_normal(), bias_init=_ZERO, name=name)(x))
 
     click = tower("ctr")

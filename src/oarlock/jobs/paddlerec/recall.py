@@ -18,8 +18,7 @@ from oarlock.errors import JobError
 from oarlock.features import Fields, IdField, Layout
 from oarlock.graph import Array, Value, ops, ragged_input
 from oarlock.jobs.clicks import click_metrics
-from oarlock.jobs.paddlerec.lines import line_reading
-from oarlock.jobs.paddlerec.recipe import Recipe, Role, Task, start_from
+from oarlock.jobs.paddlerec.recipe import Recipe, Role, Task, full_key, line_reading, start_from
 from oarlock.jobs.settings import Settings
 from oarlock.metrics import Custom, Mean, Metric
 from oarlock.models import ZOO, ClickModel
@@ -32,13 +31,11 @@ _NCF_CANDIDATES, _NCF_TOP, _MIND_TOP = 100, 10, 20
 
 
 def _ncf(settings: Settings) -> Task:
-    users, items, factors = (settings.whole(f"hyper_parameters.{key}") for key in ("num_users", "num_items", "mf_dim"))
-    first, *deep = settings.sizes("hyper_parameters.fc_layers", at_least=2)
+    users, items, factors = (settings.whole(full_key(key)) for key in ("num_users", "num_items", "mf_dim"))
+    first, *deep = settings.sizes(full_key("fc_layers"), at_least=2)
     modes = {"NCF_NeuMF": (factors, first // 2), "NCF_GMF": (factors, 0), "NCF_MLP": (0, first // 2)}
-    if (mode := settings.text("hyper_parameters.mode")) not in modes:
-        raise JobError(
-            f"{settings.place('hyper_parameters.mode')}: mode must be one of {', '.join(modes)}, not {mode!r}"
-        )
+    if (mode := settings.text(full_key("mode"))) not in modes:
+        raise JobError(f"{settings.place(full_key('mode'))}: mode must be one of {', '.join(modes)}, not {mode!r}")
     fields = Fields(Layout((IdField("user", 0, users), IdField("item", users, items))))
     logits = ZOO["ncf"](fields, factors=modes[mode][0], width=modes[mode][1], deep=deep)
     model = ClickModel(
@@ -70,13 +67,13 @@ def _mean_gain(gains: Array, scores: Array, labels: Array) -> float:
 
 def _mind(settings: Settings) -> Task:
     def whole(key: str, default: int | None = None, at_least: int = 1) -> int:
-        return settings.whole(f"hyper_parameters.{key}", default, at_least)
+        return settings.whole(full_key(key), default, at_least)
 
     count, width, length = whole("item_count", None, _MIND_TOP + 1), whole("embedding_dim", 64), whole("maxlen", 30)
     if whole("hidden_size", 64) != width:
-        raise JobError(f"{settings.place('hyper_parameters.hidden_size')}: hidden_size must equal embedding_dim")
+        raise JobError(f"{settings.place(full_key('hidden_size'))}: hidden_size must equal embedding_dim")
     table = nn.Embedding(count, width, padding_id=0, weight_init=init.xavier_uniform(), name="items")
-    spread = settings.positive("hyper_parameters.capsual.init_std", 1.0)
+    spread = settings.positive(full_key("capsual.init_std"), 1.0)
     routing = nn.InterestCapsules(
         whole("capsual.max_k", 4),
         width,
@@ -91,7 +88,7 @@ def _mind(settings: Settings) -> Task:
     interests = nn.relu(nn.Linear(width, weight_init=init.xavier_uniform(), bias_init=_ZERO, name="deep")(capsules))
 
     items = ops.input("item", ("batch",), "int64")
-    queries = nn.label_aware_attention(interests, table(items), settings.positive("hyper_parameters.pow_p", 1.0))
+    queries = nn.label_aware_attention(interests, table(items), settings.positive(full_key("pow_p"), 1.0))
     # Item i above 0 is drawn with a chance in proportion to log((i + 2) / (i + 1)), so small ids count as popular.
     draws = ops.random_uniform((whole("neg_samples", 100),), "float64")
     drawn = (2 * ops.exp(draws * math.log((count + 1) / 2))).astype("int64") - 1

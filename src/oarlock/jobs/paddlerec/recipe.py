@@ -9,6 +9,7 @@ from typing import Literal
 
 from oarlock import optim
 from oarlock.data import SlotSchema
+from oarlock.data.line_reader import LineReader, Parse
 from oarlock.graph import Array, Initializer, Value, Variable
 from oarlock.jobs.settings import Settings
 from oarlock.metrics import Metric
@@ -73,6 +74,11 @@ class Recipe:
 
 def full_key(key: str) -> str:
     return key if key.startswith(("runner.", "hyper_parameters.")) else f"hyper_parameters.{key}"
+
+
+def line_reading(parse: Parse) -> Callable[[Path, int, str], LineReader]:
+    """The `read` of a task whose data has a row a line."""
+    return lambda path, batch_size, role: LineReader(path, parse, batch_size)
 
 
 def start_from(model: Value, initializers: Mapping[str, Initializer]) -> Value:

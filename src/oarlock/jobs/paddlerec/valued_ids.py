@@ -10,8 +10,7 @@ from oarlock.features import Fields
 from oarlock.graph import Array, Initializer, Value, ops
 from oarlock.jobs.clicks import click_metrics
 from oarlock.jobs.paddlerec import valued_lines
-from oarlock.jobs.paddlerec.lines import line_reading
-from oarlock.jobs.paddlerec.recipe import Recipe, Task, full_key, start_from
+from oarlock.jobs.paddlerec.recipe import Recipe, Task, full_key, line_reading, start_from
 from oarlock.jobs.settings import Settings
 from oarlock.models import ZOO, ClickModel, slot_layout
 from oarlock.nn import init

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
-from oarlock.data.renaming import move
 from oarlock.jobs.reports.charts import Line, add, add_chart
 from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.sample import Sample
 from oarlock.metrics import calibration, calibration_curve, pr_auc, roc_curve
 from oarlock.train import Report, folders
-from oarlock.train.display import say
+from oarlock.train.about import METRIC_TITLES
 
 _ROC_POINTS = 400
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -46,7 +44,7 @@ class Summary:
     report: Report
     notes: Sequence[str]
     metrics: Mapping[str, Mapping[str, float]]
-    """By the rows that they are of. The first are also those whose scores were recorded, if any were."""
+    """As in METRIC_TITLES. The first are also those whose scores were recorded, if any were."""
     features: Sequence[Sequence[str]] = ()
     """A table, with its heading first."""
     labels: Sequence[str] = ()
@@ -54,15 +52,11 @@ class Summary:
 
 def write_report(folder: Path, summary: Summary, recording: Recording) -> Path | None:
     """Adds the report to a model that is already saved, and whose manifest does not list it."""
-    path, partial = folder / folders.REPORT, folder / f".{folders.REPORT}.partial"
-    try:
-        partial.write_text(render(summary, recording), encoding="utf-8", errors="backslashreplace")
-        return move(partial, path)
-    except Exception as error:  # Whatever went wrong, the run has succeeded, and its results are still to be told.
-        with suppress(OSError):
-            partial.unlink()
-        say(f"The model is saved, but {path} could not be written: {error}")
-        return None
+
+    def write(path: Path) -> None:
+        path.write_text(render(summary, recording), encoding="utf-8", errors="backslashreplace")
+
+    return folders.write_by_product(folder / folders.REPORT, write)
 
 
 def render(summary: Summary, recording: Recording) -> str:
@@ -84,13 +78,13 @@ def render(summary: Summary, recording: Recording) -> str:
         add(body, "p", note)
 
     add(body, "h2", "Metrics")
-    sets = summary.metrics.values()
+    titles, sets = [METRIC_TITLES[rows] for rows in summary.metrics], summary.metrics.values()
     names = dict.fromkeys(name for metrics in sets for name in metrics)
     rows = [[name, *(_number(metrics[name]) if name in metrics else "" for metrics in sets)] for name in names]
-    _add_table(body, [["metric", *summary.metrics], *rows], range(1, len(sets) + 1))
+    _add_table(body, [["metric", *titles], *rows], range(1, len(sets) + 1))
     _add_learning_curves(body, recording)
     for name, sample in recording.scores.items():
-        _add_score_curves(body, name, sample, next(iter(summary.metrics)))
+        _add_score_curves(body, name, sample, titles[0])
     if summary.features:
         add(body, "h2", "Features")
         for label in summary.labels:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Self
 
+from oarlock.data.files import unwritable
 from oarlock.errors import OarlockError
 from oarlock.extras import install_command
 from oarlock.optim.settings import expect_count
@@ -25,7 +26,7 @@ class TensorBoard:
             (path := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
             self._writer = Writer(str(path))
         except OSError as error:
-            raise OarlockError(f"{folder}: cannot be written: {error.strerror or error}") from error
+            raise unwritable(folder, error, OarlockError) from error
         self._every = every
         self._losses: list[float] = []
         self._closed = False

@@ -12,7 +12,7 @@ from oarlock.features.leaks import LEAKING, lone_strengths
 from oarlock.features.preparation import Prepared
 from oarlock.features.shuffling import PieceBatches
 from oarlock.features.streaming import TableBatches
-from oarlock.jobs.tables.describing import announcer, describe_census, describe_features
+from oarlock.jobs.tables.describing import announcer, describe_census, describe_counts, describe_features
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.recipe import Recipe, make_trainer
 from oarlock.jobs.tables.tasks import build_task, model_function
@@ -50,7 +50,7 @@ def check_table(job: TableJob, engine: Engine | None = None) -> Findings:
             strengths = lone_strengths(encoder, next(stream))
         seconds, memory = _trial(job, data, engine or Engine())
         cache = sum(path.stat().st_size for path in data.training.path.parent.iterdir())
-    lines = [f"Rows: {census.read:,} read, {census.used:,} used, {census.rejected:,} rejected."]
+    lines = [f"Rows: {describe_counts(census)}."]
     lines.append(describe_features(preparation.spec, encoder, census))
     leaks = [
         {"feature": name, "label": label, "strength": it} for (name, label), it in strengths.items() if it >= LEAKING

@@ -19,23 +19,12 @@ from oarlock.features.growth import Growth, fields_of
 from oarlock.graph import Array, Program, Value
 from oarlock.graph.sizes import resolve_shape
 from oarlock.jobs.continuation import AVERAGE_STEP, AVERAGE_SUM, Marks, mark
-from oarlock.jobs.tables.job import Reading, TableJob
+from oarlock.jobs.tables.job import TRAINING_SETTINGS, Reading, TableJob
 from oarlock.jobs.tables.tasks import Task
 from oarlock.train import Trainer, folders
 from oarlock.train.about import source_name
 from oarlock.train.row_files import read_whole
 
-_KEPT = (
-    "epochs",
-    "patience",
-    "batch_size",
-    "learning_rate",
-    "embedding_l2",
-    "linear_l2",
-    "average",
-    "seed",
-    "memory_mb",
-)
 _BY_ITEM = ("item_counts", "item_vectors", "item_known")
 _PENALTY_STEP = "/last_penalized"
 
@@ -46,7 +35,7 @@ def job_settings(job: TableJob) -> dict[str, Any]:
         options = json.loads(json.dumps(dict(job.model_options), default=np.generic.item, allow_nan=False))
     except (TypeError, ValueError):
         options = None
-    numbers = {name: np.asarray(getattr(job, name)).item() for name in _KEPT}
+    numbers = {name: np.asarray(getattr(job, name)).item() for name in TRAINING_SETTINGS}
     numbers["validation"] = TableJob.validation if job.validation_share is None else float(job.validation_share)
     reading = {name: it for name, it in asdict(job.reading).items() if name not in ("on_bad_row", "header")}
     model = job.model if isinstance(job.model, str) else None
@@ -60,7 +49,7 @@ def checked_settings(saved: Mapping[str, Any]) -> Mapping[str, Any]:
         "model": None if saved["model"] is None else typed(str, saved["model"]),
         "model_options": None if saved["model_options"] is None else typed(dict[str, Any], saved["model_options"]),
         "reading": asdict(typed(Reading, saved["reading"])),
-        "training": {name: typed(hints[name], saved["training"][name]) for name in (*_KEPT, "validation")},
+        "training": {name: typed(hints[name], saved["training"][name]) for name in (*TRAINING_SETTINGS, "validation")},
     }
 
 

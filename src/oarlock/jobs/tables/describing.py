@@ -45,11 +45,15 @@ def describe_target(target: Target) -> str:
     return f"{start}, {', '.join(shares[:_CLASSES_SHOWN])}{more}{score}."
 
 
+def describe_counts(census: Census) -> str:
+    return f"{census.read:,} read, {census.used:,} used, {census.rejected:,} rejected"
+
+
 def describe_census(census: Census) -> list[str]:
     """Of data that the features were not fitted on."""
     lines = []
     if census.rejected:
-        lines.append(f"Rows: {census.read:,} read, {census.used:,} used, {census.rejected:,} rejected.")
+        lines.append(f"Rows: {describe_counts(census)}.")
     ranked = sorted(census.unseen_rates.items(), key=lambda each: -each[1])
     if rates := [f"{printable(name)} {_percent(rate)}" for name, rate in ranked if rate]:
         lines.append(f"Values that were unseen or rare in training: {', '.join(rates)}.")

@@ -24,6 +24,18 @@ from oarlock.optim.settings import expect_count, expect_positive, expect_range
 BASE_MEGABYTES = 500
 """What Python, the libraries, the compiler and the reader's buffers take."""
 _LEAST_MEGABYTES = 600
+TRAINING_SETTINGS = (
+    "epochs",
+    "patience",
+    "batch_size",
+    "learning_rate",
+    "embedding_l2",
+    "linear_l2",
+    "average",
+    "seed",
+    "memory_mb",
+)
+"""The fields of a TableJob that a job file has under `training`, and that a saved model keeps for its updates."""
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 
 import yaml
 
+from oarlock.data.files import unwritable
 from oarlock.errors import JobError, OarlockError
 from oarlock.features.declared import KINDS, Category, Declaration, Feature, Label, Spec
 from oarlock.jobs.settings import Settings
-from oarlock.jobs.tables.job import Reading, TableJob
+from oarlock.jobs.tables.job import TRAINING_SETTINGS, Reading, TableJob
 
 Declared = TypeVar("Declared", bound=Declaration)
 
-_TRAINING = ("epochs", "patience", "batch_size", "learning_rate", "embedding_l2", "linear_l2", "average")
-_TRAINING += ("seed", "memory_mb", "cache_gb")  # type: ignore[assignment]
+_TRAINING = (*TRAINING_SETTINGS, "cache_gb")
 _DATA = ("train", "test", "validation", "weight", "ignore", "infer", "skip_bad_rows")
 _READING = tuple(each.name for each in fields(Reading) if each.name != "on_bad_row")
 _KEYS = [*(f"data.{name}" for name in (*_DATA, *_READING)), *(f"training.{name}" for name in _TRAINING), "model.name"]
@@ -151,7 +151,7 @@ def write_job(job: TableJob, path: Path) -> None:
             f"{path}: exists already, and may hold your edits; delete it, or name another with --out"
         ) from None
     except OSError as error:
-        raise JobError(f"{path}: cannot be written: {error.strerror or error}") from error
+        raise unwritable(path, error, JobError) from error
 
 
 def _job_text(job: TableJob, spec: Spec, folder: Path) -> str:

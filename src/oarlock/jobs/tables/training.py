@@ -23,7 +23,7 @@ from oarlock.jobs.reports.recording import Recording
 from oarlock.jobs.reports.tensorboard import TensorBoard, check_apart
 from oarlock.jobs.resuming import checkpoints_beside, telling_how_to_resume
 from oarlock.jobs.tables.continuing import job_settings, table_marks, without_paths
-from oarlock.jobs.tables.describing import announcer, describe_features, describe_target, feature_table
+from oarlock.jobs.tables.describing import announcer, describe_counts, describe_features, describe_target, feature_table
 from oarlock.jobs.tables.job import TableJob
 from oarlock.jobs.tables.recipe import Recipe, make_trainer, start_from_vectors
 from oarlock.jobs.tables.scoring import Scored, evaluate_table
@@ -149,8 +149,7 @@ def _train(
     if out is not None:
         if scored:
             About(model_name(job), (replace(training, metrics={**own, "test": scored.metrics}),)).amend(out)
-        metrics = {"Test data": scored.metrics} if scored else {}
-        metrics["Validation rows" if validation else "Last training steps"] = report.metrics
+        metrics = ({"test": scored.metrics} if scored else {}) | own
         features = feature_table(preparation.spec, encoder, prepared.census)
         labels = [describe_target(target) for target in encoder.targets]
         summary = Summary(
@@ -192,6 +191,6 @@ def _describe_run(job: TableJob, prepared: Prepared, recipe: Recipe, seconds: fl
     length = f"{'at most ' * bool(validation)}{recipe.epochs:,} epoch{'s' * (recipe.epochs != 1)}"
     ending = f"; {validation.rows:,} validation rows choose the best" if validation else ", without validation"
     return (
-        f"{how} in {seconds:.1f} s: {census.read:,} read, {census.used:,} used, {census.rejected:,} rejected.\n"
+        f"{how} in {seconds:.1f} s: {describe_counts(census)}.\n"
         f"Training {model_name(job)} on {recipe.rows:,} rows, {recipe.batch_size:,} a step, for {length}{ending}."
     )

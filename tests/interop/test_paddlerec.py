@@ -53,7 +53,12 @@ def test_weights_of_another_model_are_refused(golden, name, model, message):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [(lambda w: w * np.nan, "NaN"), (np.transpose, "has the shape"), (lambda w: w.astype(int), "not floats")],
+    [
+        (lambda w: w * np.nan, "NaN"),
+        (lambda w: w.astype(float) * 1e300, "infinity"),
+        (np.transpose, "has the shape"),
+        (lambda w: w.astype(int), "not floats"),
+    ],
 )
 def test_a_spoilt_weight_is_named(golden, tmp_path, change, message):
     weights = read_pdparams(golden / "deepfm" / "start" / "rec.pdparams")

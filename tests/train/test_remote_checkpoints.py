@@ -1,6 +1,7 @@
 """Checkpoints at a URL, and tables in parts."""
 
 import uuid
+from unittest.mock import Mock
 
 import fsspec
 import numpy as np
@@ -73,6 +74,14 @@ def test_a_damaged_one_is_passed_over():
 def test_unknown_storage_is_refused_before_training():
     with pytest.raises(ModelFileError, match="nowhere://bucket: cannot keep checkpoints there"):
         fitted(1, Checkpoints("nowhere://bucket"))
+
+
+def test_storage_that_refuses_without_a_word_is_called_read_only(monkeypatch):
+    monkeypatch.setattr(
+        "fsspec.implementations.memory.MemoryFileSystem.pipe_file", Mock(side_effect=NotImplementedError)
+    )
+    with pytest.raises(ModelFileError, match="there: it is read-only"):
+        fitted(1, Checkpoints("memory://read-only"))
 
 
 @pytest.mark.parametrize(("rows", "shards"), [(100, 3), (2, 3), (7, 1)])

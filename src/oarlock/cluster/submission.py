@@ -69,7 +69,7 @@ class Jobs:
         """
         if isinstance(command, str) or not command:
             raise ClusterError("a job's command is a list of words, such as oarlock train -m JOB.yaml --workers 4")
-        if folder is not None and not Path(folder).is_dir():
+        if folder is not None and not (folder := Path(folder).expanduser()).is_dir():
             raise ClusterError(f"{folder}: there is no such folder to upload")
         runtime: dict[str, Any] = {"pip": list(packages)} if packages else {}
         runtime |= {} if folder is None else {"working_dir": str(folder)}

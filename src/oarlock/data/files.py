@@ -72,9 +72,9 @@ def checksum(path: Path, algorithm: str = "sha256") -> str:
 def read_rows_array(path: str | os.PathLike[str]) -> NDArray[Any]:
     """A .npy file with at least one row, mapped so that it is read only as it is used."""
     try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+        array: NDArray[Any] = np.lib.format.open_memmap(Path(path).expanduser(), mode="r")
     except OSError as error:
-        raise unreadable(Path(path), error) from error
+        raise unreadable(path, error) from error
     except ValueError as error:
         raise DataError(f"{path}: this model reads a .npy file of numbers, and this is not one ({error})") from error
     if not array.ndim or not len(array):

@@ -22,7 +22,7 @@ def write_clicks(path: str | os.PathLike[str], rows: int, schema: SlotSchema, se
 
     The seed picks the rows. The model that labels them depends on the schema alone, so another seed makes a test set.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     model = _HiddenModel(schema)
     random = np.random.default_rng(seed)
     try:

@@ -42,7 +42,8 @@ def load_weights(
         refuse(f"load_weights: missing must be one of {', '.join(get_args(Missing))}, not {missing!r}")
     where = "the given weights" if isinstance(source, Mapping) else str(source)
     if not isinstance(source, Mapping):
-        source = read_tensors(Path(source)) if Path(source).is_file() else read_weights(Path(source))
+        path = Path(source).expanduser()
+        source = read_tensors(path) if path.is_file() else read_weights(path)
     variables = Program({"model": model}).variables | {each.name: each for each in graph.parameters(model)}
     skipped = set()
     for pattern in [fresh] if isinstance(fresh, str) else fresh:

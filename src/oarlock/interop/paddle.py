@@ -17,10 +17,11 @@ _SLICE_TABLE = "UnpackBigParamInfor@@"
 
 def read_pdparams(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     """The arrays of a saved state dict, by name: writable, C-contiguous and in this machine's byte order."""
-    with explained(path, "Paddle weights", ModelFileError), Path(path).open("rb") as file:
+    path = Path(path).expanduser()
+    with explained(path, "Paddle weights", ModelFileError), path.open("rb") as file:
         if not file.peek(1).startswith(pickle.PROTO):
             raise RefusedError("it is not a pickle, as paddle.save writes" if file.peek(1) else "it is empty")
-        return _weights(unpickle(file, Path(path).stat().st_size, {"builtins.eval": _dense_tensor}))
+        return _weights(unpickle(file, path.stat().st_size, {"builtins.eval": _dense_tensor}))
 
 
 def _weights(state: object) -> dict[str, NDArray[Any]]:

@@ -74,7 +74,7 @@ def export(
         raise ExportError("only a C library has a prefix; leave it out")
     module, out = importlib.import_module(FORMATS[format]), Path(out).expanduser().resolve()
     if not isinstance(model, SavedModel):
-        model = load_for_scoring(Path(model).expanduser(), Engine())
+        model = load_for_scoring(Path(model), Engine())
     model, state = without_state(_in_float32(model))
     try:
         _check_destination(out)

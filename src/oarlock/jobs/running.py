@@ -94,6 +94,7 @@ def evaluate_job(job: PaddleRecJob, engine: Engine) -> Iterator[tuple[Path, Repo
 
 
 def import_weights(job: PaddleRecJob, weights: Path, out: Path) -> None:
+    weights, out = weights.expanduser(), out.expanduser()
     say(job.remarks()[0])
     folders.check_destination(out)
     writers = saved_model.model_writers(Program(job.task.outputs), Scope(job.read_weights(weights)), job.task.schema)

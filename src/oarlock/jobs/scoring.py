@@ -48,6 +48,7 @@ def evaluate_saved(model: SavedModel, data: Path) -> Report:
 
 def predict_saved(model: SavedModel, path: Path, data: Path, out: Path, keep: Sequence[str]) -> Report:
     """Writes a row of `out` for each row of `data`, in order: the kept columns, then the outputs."""
+    data, out = data.expanduser(), out.expanduser()
     schema = model.schema if isinstance(model.schema, SlotSchema) else None
     outputs = model.program.outputs
     names = dict.fromkeys(outputs, "score") if len(outputs) == 1 else {name: name for name in outputs}
@@ -91,6 +92,7 @@ def score_to_file(
 
 
 def load_for_scoring(path: Path, engine: Engine, mapped: bool = True) -> SavedModel:
+    path = path.expanduser()
     if path.suffix == ".pdparams" or (path / WEIGHTS_FILE).is_file():
         raise ModelFileError(f"{path}: these are PaddleRec's weights; make a model of them with `oarlock import`")
     if path.suffix == ".params":

@@ -25,8 +25,8 @@ class Settings:
 
     def __init__(self, path: Path | None) -> None:
         """Without a file, there are only overrides."""
-        self.path = path or Path("the job")
-        self._entries = dict(read_entries(path)) if path else {}
+        self.path = path.expanduser() if path else Path("the job")
+        self._entries = dict(read_entries(self.path)) if path else {}
         self._asked: set[str] = set()
 
     def override(self, pairs: Sequence[str], known: Collection[str]) -> None:

@@ -45,10 +45,15 @@ class Checkpoints:
         if (self.every.total_seconds() if isinstance(self.every, timedelta) else self.every) <= 0:
             raise OarlockError(f"the interval between checkpoints must be above zero, not {self.every}")
 
+    @property
+    def local_folder(self) -> Path | None:
+        """None where `folder` is a URL."""
+        return None if "://" in str(self.folder) else Path(self.folder).expanduser()
+
     def claimed(self) -> AbstractContextManager[None]:
         """Keeps other runs out. Storage behind a URL has no locks."""
-        remote = "://" in str(self.folder)
-        return nullcontext() if remote else locks.claimed(Path(self.folder), ModelFileError, inside=True)
+        folder = self.local_folder
+        return locks.claimed(folder, ModelFileError, inside=True) if folder else nullcontext()
 
 
 @dataclass

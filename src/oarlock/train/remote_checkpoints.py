@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import tempfile
@@ -14,16 +13,16 @@ from pathlib import Path
 
 from oarlock.errors import ModelFileError, OarlockError
 from oarlock.train import folders
-from oarlock.train.checkpoints import CheckpointStore, Subject
+from oarlock.train.checkpoints import Checkpoints, CheckpointStore, Subject
 from oarlock.train.events import Events, Notice
 
 _NAME = re.compile(r"step-(\d+)(?:\.(\d+))?")
 
 
-def open_store(folder: str | os.PathLike[str], subject: Subject, events: Events) -> CheckpointStore:
-    if "://" in str(folder):
-        return RemoteCheckpointStore(str(folder), subject, events)
-    return CheckpointStore(Path(folder), subject, events)
+def open_store(checkpoints: Checkpoints, subject: Subject, events: Events) -> CheckpointStore:
+    if folder := checkpoints.local_folder:
+        return CheckpointStore(folder, subject, events)
+    return RemoteCheckpointStore(str(checkpoints.folder), subject, events)
 
 
 class RemoteCheckpointStore(CheckpointStore):

@@ -75,7 +75,7 @@ class Run:
         ]
         self._under_way: deque[tuple[Pending, int, Feed, int]] = deque()
         self._recent: deque[tuple[int, Mapping[str, Array]]] = deque()
-        self._store = checkpoints and open_store(checkpoints.folder, subject, events)
+        self._store = checkpoints and open_store(checkpoints, subject, events)
         restored = self._store.restore() if self._store and checkpoints and checkpoints.resume else None
         self.resumed = restored is not None
         self._cursor = restored or Cursor()

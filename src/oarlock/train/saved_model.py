@@ -126,10 +126,11 @@ def load(path: str | os.PathLike[str], *, mapped: bool = True, **options: Unpack
 
     Large tables are `mapped`, so nothing may write into their file while the model is in use.
     """
+    path = Path(path).expanduser()
     for _ in range(_READINGS):  # If a save replaces the folder meanwhile, the files may be of two models.
-        stamp = folders.stamp(newest := folders.versions(Path(path))[0])
+        stamp = folders.stamp(newest := folders.versions(path)[0])
         try:
-            version = folders.resolve(Path(path))
+            version = folders.resolve(path)
             model = _read(version, mapped, options, watched=version.path == newest)
         except ModelFileError:
             if folders.stamp(newest) == stamp:
@@ -188,7 +189,7 @@ def save(
 
 def _write(path: Path, program: Program, scope: Scope, schema: Schema | None, about: About | None) -> None:
     record = {folders.ABOUT: about.write} if about else {}
-    folders.write_folder(path, {**model_writers(program, scope, schema), **record})
+    folders.write_folder(path.expanduser(), {**model_writers(program, scope, schema), **record})
 
 
 def model_writers(program: Program, scope: Scope, schema: Schema | None, but: Collection[str] = ()) -> folders.Writers:

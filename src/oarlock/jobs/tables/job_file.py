@@ -41,7 +41,7 @@ def read_job(path: str | os.PathLike[str] | None, overrides: Sequence[str] = (),
     def location(key: str) -> str:
         if "://" in (text := settings.text(key)) or key in keys or path is None:
             return text
-        return str(Path(path).parent / settings.location(key))
+        return str(settings.path.parent / settings.location(key))
 
     def data(name: str, read: Callable[[str], Any], to: str = "") -> dict[str, Any]:
         return {to or name: read(f"data.{name}")} if f"data.{name}" in settings else {}
@@ -140,6 +140,7 @@ def _option(settings: Settings, key: str) -> Any:
 
 
 def write_job(job: TableJob, path: Path) -> None:
+    path = path.expanduser()
     (table := job.open(job.data)).find_all_columns()
     text = _job_text(job, job.spec(table), path.parent)
     try:

@@ -8,7 +8,6 @@ steady    the speed of each 500 steps up to step 5,000, and the peak memory
 start     the time to the first step, with empty caches and with full ones
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import time
 from pathlib import Path
 
 import psutil
-from common import SHARED, compared, oarlock, peers
+from common import SHARED, compared, oarlock, parser_of, peers
 
 GRID = [
     # batch, embedding width, CIN width (None for DeepFM), MLP width
@@ -123,11 +122,9 @@ def start(folder):
 
 def main():
     parts = {part.__name__: part for part in (headline, grid, steady, start)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser = parser_of(__doc__, parts)
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")
     options = parser.parse_args()
-    sys.stdout.reconfigure(line_buffering=True)
     for name in options.parts:
         parts[name](options.data.resolve())
 

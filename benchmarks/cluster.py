@@ -33,6 +33,7 @@ from subprocess import PIPE
 import numpy as np
 import psutil
 from clicks import clicks, job_file
+from common import parser_of
 
 sys.path.append(str(Path(__file__).parents[1]))
 import oarlock as ok
@@ -48,6 +49,7 @@ from tests.cluster.isolation import is_isolated, isolated, packets_without_a_rou
 ONE_CORE = Engine(threads=1)
 BATCH = 512
 COUNTED_ROWS = 200 * BATCH
+MOST_RECOVERY_SECONDS = 60
 LINK_BYTES_PER_SECOND, HOP_SECONDS = 1.25e9, 50e-6  # Assumed: 10 Gbit/s.
 
 
@@ -213,16 +215,22 @@ def counting_job(data):
 
 
 def counted_run(data, checkpoints, victim=None, seed=0):
-    """Kills the process `victim()` at some moment. Gives the AUC, whether each row was used once, and recoveries."""
+    """Kills the process `victim()` at some moment.
+
+    Gives the AUC, whether each row was used once, the number of recoveries, and the longest wait for a new step.
+    """
     trainer, train, test = counting_job(data)
-    generator, notices = np.random.default_rng(seed), []
+    generator, notices, moments = np.random.default_rng(seed), [], []
     if victim:
         step = generator.integers(1, COUNTED_ROWS // BATCH - 40)
         timer = threading.Timer(generator.uniform(0, 0.03), os.kill, (victim(), signal.SIGKILL))
         trainer.on(ok.train.StepEnded, lambda event: event.step == step and timer.start())
     trainer.on(ok.train.Notice, lambda event: notices.append(event.text))
+    trainer.on(ok.train.StepEnded, lambda _: moments.append(time.monotonic()))
     auc = trainer.fit(train, validation=test, checkpoints=ok.train.Checkpoints(checkpoints, 25, True)).metrics["auc"]
-    return auc, bool((abs(trainer.scope["uses"] - 1) < 1e-3).all()), sum("Recovering" in text for text in notices)
+    once, wait = bool((abs(trainer.scope["uses"] - 1) < 1e-3).all()), np.diff([*moments, time.monotonic()]).max()
+    assert wait <= MOST_RECOVERY_SECONDS, f"training stood still for {wait:.0f} s"
+    return auc, once, sum("Recovering" in text for text in notices), wait
 
 
 def driver(data, checkpoints, address, seed, fate):
@@ -235,10 +243,11 @@ def trials(folder):
     """On a running Ray: the data, a maker of empty folders, and a function that sums up runs beside an unbroken one."""
 
     def tell(title, outcomes):
-        aucs, once, recoveries = zip(*outcomes, strict=True)
+        aucs, once, recoveries, waits = zip(*outcomes, strict=True)
         print(
             f"{title}: {len(aucs)} runs finished after {sum(recoveries)} recoveries, {sum(once)} used each row once, "
-            f"AUC within {max(abs(each - unbroken) for each in aucs):.1e} of {unbroken:.4f}"
+            f"AUC within {max(abs(each - unbroken) for each in aucs):.1e} of {unbroken:.4f}, "
+            f"never more than {max(waits):.1f} s without a new step"
         )
 
     with tempfile.TemporaryDirectory() as scratch, connected(None, 4, ()):
@@ -308,14 +317,12 @@ def role(name, *arguments):
 
 def main():
     parts = {part.__name__: part for part in (speed, phases, scale, accuracy, kills, resumes, table)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser = parser_of(__doc__, parts)
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")
     parser.add_argument("--role", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not is_isolated():
         os.execvp("unshare", isolated(sys.executable, *sys.argv))
-    sys.stdout.reconfigure(line_buffering=True)
     if options.role:
         name, *arguments = options.role
         globals()[name](*arguments)

@@ -1,5 +1,6 @@
-"""What the benchmarks share: the reference folder, the peers, and running Oarlock's command line."""
+"""What the benchmarks share: their arguments, the reference folder, the peers, and running Oarlock's command line."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -13,6 +14,22 @@ from typing import NamedTuple
 import psutil
 
 SHARED = Path(os.environ.get("OARLOCK_SHARED") or Path(__file__).resolve().parents[2] / "shared")
+
+
+def parser_of(description, parts):
+    """With the argument `parts`, by default all of them. A misspelt one is refused, so that it cannot seem to pass."""
+
+    def part(name):
+        if name not in parts:
+            raise argparse.ArgumentTypeError(f"there is no {name}; choose from {', '.join(parts)}")
+        return name
+
+    sys.stdout.reconfigure(line_buffering=True)
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "parts", nargs="*", type=part, default=list(parts), help=f"of {', '.join(parts)}; by default all"
+    )
+    return parser
 
 
 def run_json(*command, **options):

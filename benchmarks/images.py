@@ -7,16 +7,14 @@ resnet20    training on 32x32 images, beside the better of PyTorch's memory form
 resnet50    compile time with an empty and a full cache, speed, and peak memory, on 224x224 images
 """
 
-import argparse
 import json
 import os
 import resource
-import sys
 import tempfile
 import time
 
 import numpy as np
-from common import SHARED, compared, oarlock, peers, run_json
+from common import SHARED, compared, oarlock, parser_of, peers, run_json
 
 RESNETS = {
     # batch, image size, classes, timed steps
@@ -132,12 +130,10 @@ def resnet(name):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("networks", nargs="*", default=["mlp", "lenet", *RESNETS])
+    parser = parser_of(__doc__, ["mlp", "lenet", *RESNETS])
     parser.add_argument("--alone", help="time this side of a ResNet, in this process")
     options = parser.parse_args()
-    sys.stdout.reconfigure(line_buffering=True)
-    for name in options.networks:
+    for name in options.parts:
         if options.alone:
             found = time_oarlock(name) if options.alone == "oarlock" else time_torch(name, options.alone)
             print(json.dumps(found | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6}))

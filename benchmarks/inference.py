@@ -10,7 +10,6 @@ Each side has its best of one and two threads. The sides take turns, with a paus
 spinning, and a figure is the median call of the best turn. Weights are as initialised, and ids are Criteo's.
 """
 
-import argparse
 import itertools
 import statistics
 import sys
@@ -22,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from clicks import clicks, job_file
-from common import SHARED, oarlock
+from common import SHARED, oarlock, parser_of
 
 import oarlock as ok
 from oarlock import models, nn, optim
@@ -170,13 +169,11 @@ def files(folder, options):
 
 def main():
     parts = {name: partial(beside_onnx_runtime, name) for name in BATCHES} | {"files": files, "exporter": exporter}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser = parser_of(__doc__, parts)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each turn")
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")
     options = parser.parse_args()
     options.data = options.data.resolve()
-    sys.stdout.reconfigure(line_buffering=True)
     for name in options.parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder), options)

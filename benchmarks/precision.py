@@ -7,13 +7,11 @@ raw     xDeepFM from the raw Criteo sample, whose numbers Oarlock scales: test A
 mnist   the MLP and LeNet: speed and test accuracy
 """
 
-import argparse
-import sys
 import tempfile
 from pathlib import Path
 
 from clicks import clicks, train
-from common import SHARED, oarlock
+from common import SHARED, oarlock, parser_of
 
 PRECISIONS = ["--precision=float32", "--precision=bfloat16", "--precision=float16"]
 TABLES = ["--table-precision=bfloat16", "--table-precision=float16"]
@@ -32,12 +30,10 @@ def compare(title, run, choices, metric):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["clicks", "raw", "mnist"])
+    parser = parser_of(__doc__, ["clicks", "raw", "mnist"])
     parser.add_argument("--data", type=Path, default=Path("clicks"), help="where the generated slot text is kept")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    sys.stdout.reconfigure(line_buffering=True)
     folder, device = options.data.resolve(), f"--device={options.device}"
     for model in ("xdeepfm", "deepfm") if "clicks" in options.parts else ():
         settings = [model, clicks(folder, "train"), f"runner.test_data_dir={clicks(folder, 'test')}", device]

@@ -9,7 +9,6 @@ Each part alternates between a PaddleRec job and a table job, as `oarlock train`
         'mount -t tmpfs -o size=4m none /mnt && python benchmarks/reliability.py full --small-disk /mnt'
 """
 
-import argparse
 import contextlib
 import io
 import itertools
@@ -25,6 +24,8 @@ import threading
 from collections import Counter
 from functools import partial
 from pathlib import Path
+
+from common import parser_of
 
 import oarlock as ok
 from oarlock.caching import cache_folder
@@ -171,8 +172,7 @@ PARTS = {kills: "kills", full: "full disks", twice: "second runs"}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=[part.__name__ for part in PARTS])
+    parser = parser_of(__doc__, [part.__name__ for part in PARTS])
     parser.add_argument("--times", type=int, default=100, help="for each part, over both jobs")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--small-disk", type=Path)

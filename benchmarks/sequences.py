@@ -5,7 +5,6 @@
 Each model reads embedded words and is trained by Adam. Rates are words a second.
 """
 
-import argparse
 import gzip
 import itertools
 import time
@@ -13,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from common import SHARED, compared
+from common import SHARED, compared, parser_of
 from torch.nn.utils import rnn
 
 import oarlock as ok
@@ -223,10 +222,9 @@ def seconds(step, batches):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", default=list(MODELS))
+    parser = parser_of(__doc__, MODELS)
     torch.set_flush_denormal(True)
-    for name in parser.parse_args().names:
+    for name in parser.parse_args().parts:
         batches, sides = MODELS[name]()
         words = sum(len(sentence) for batch in batches for sentence in batch)
         best = np.min([[seconds(*side) for side in sides.values()] for _ in range(4)], 0)

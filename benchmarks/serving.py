@@ -6,7 +6,6 @@ The model is the zoo's DeepFM at its usual size, trained on the Criteo sample: 1
 `--slots` takes PaddleRec's xDeepFM at its full size instead, with its starting weights and generated rows.
 """
 
-import argparse
 import gzip
 import json
 import re
@@ -23,7 +22,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from common import SHARED, oarlock
+from common import SHARED, oarlock, parser_of
 
 from oarlock.data import SlotReader
 from oarlock.data.synthetic import write_clicks
@@ -32,7 +31,6 @@ from oarlock.runtime import Scope
 from oarlock.train.saved_model import save
 
 CRITEO = SHARED / "data" / "criteo"
-PARTS = ("rate", "large", "swaps", "overload")
 EMPTY = """
 import sys, fastapi, uvicorn
 app = fastapi.FastAPI()
@@ -203,9 +201,10 @@ def statuses(url):
     return {status: round(float(count)) for status, count in found}
 
 
+PARTS = {part.__name__: part for part in (rate, large, swaps, overload)}
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"Some of {', '.join(PARTS)}; by default all.")
+    parser = parser_of(__doc__, PARTS)
     parser.add_argument("--slots", action="store_true")
     parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--threads")
@@ -213,6 +212,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         rows = (slot_model if given.slots else table_model)(saved := Path(scratch) / "model")
         load = Load(Path(scratch), given.seconds, rows)
-        for part in given.parts or PARTS:
-            measure = dict(zip(PARTS, (rate, large, swaps, overload), strict=True))[part]
-            measure(load, saved, ["--threads", given.threads] if given.threads else [])
+        for part in given.parts:
+            PARTS[part](load, saved, ["--threads", given.threads] if given.threads else [])

@@ -6,7 +6,6 @@ Needs the `bench` extra and the reference data. `memory` and `defaults` need 13 
 of memory.
 """
 
-import argparse
 import gzip
 import json
 import os
@@ -22,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
-from common import SHARED, finished, oarlock
+from common import SHARED, finished, oarlock, parser_of
 
 import oarlock as ok
 from oarlock import nn, optim
@@ -253,18 +252,15 @@ def creep(folder, scale):
 PARTS = {part.__name__: part for part in (accuracy, speed, waiting, sparse, memory, defaults, creep)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    parser = parser_of(__doc__, PARTS)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the generated sizes")
     parser.add_argument("--folder", help="for the temporary files")
     given = parser.parse_args()
-    if unknown := set(given.parts) - PARTS.keys():
-        parser.error(f"there is no part {unknown.pop()}")
     if len(given.parts) == 1:
         with tempfile.TemporaryDirectory(dir=given.folder) as scratch:
             os.environ["OARLOCK_CACHE"] = str(Path(scratch, "cache"))
             PARTS[given.parts[0]](Path(scratch), given.scale)
     else:  # Each in a process of its own, so that one part's memory is not counted in the next.
-        for name in given.parts or PARTS:
+        for name in given.parts:
             rest = ["--scale", str(given.scale), *(["--folder", given.folder] if given.folder else [])]
             subprocess.run([sys.executable, __file__, name, *rest], check=True)

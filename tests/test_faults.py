@@ -49,7 +49,8 @@ GUARDS = {
     21: "train/test_trainer:evaluation_is_exact",
     22: "metrics/test_metrics:matches_scikit_learn",
     23: "train/test_trainer:evaluation_depends_on_the_weights",
-    24: "cluster/isolated/test_one_machine:compiled_code_on_slot cluster/isolated/test_one_machine:a_killed_worker",
+    24: "cluster/isolated/test_one_machine:compiled_code_on_slot cluster/isolated/test_one_machine:a_killed_worker "
+    "benchmarks/cluster:kills",
     25: "test_faults:every_model_scores_the_same cli/test_predict:a_new_process cli/test_tables:a_new_process",
     26: "jobs/test_export:one_differing_score jobs/test_export:raw_rows interop/c/test_c_models:raw_rows"
     " interop/onnx/test_models:the_command_on_a_tables_model",

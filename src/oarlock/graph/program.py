@@ -90,6 +90,7 @@ class Program:
 
     @cached_property
     def signature(self) -> Signature:
+        """What calling it needs to know of it: its types, its run-time sizes, and what those must satisfy."""
         inputs, variables, outputs = (
             {name: x.type for name, x in named.items()} for named in (self.inputs, self.variables, self.outputs)
         )

@@ -1,5 +1,7 @@
 """The native loops against Python's own parsers."""
 
+import csv
+import io
 import json
 import sys
 import unicodedata
@@ -60,6 +62,15 @@ def test_cells_are_trimmed_as_python_trims_them(save, read):
     cells = [f"{space}{'é' * length}†{space}{space}" for length, space in enumerate(SPACES * 3)]
     text = "a,b\n" + "".join(f'{cell},"{cell}"""\n' for cell in cells)
     assert read(save(text), header=True) == [{"a": cell.strip(), "b": cell.lstrip() + '"'} for cell in cells]
+
+
+@pytest.mark.parametrize("untidy", [False, True])
+def test_values_made_of_quotes_and_delimiters_are_rows(save, read, untidy):
+    values = ["", ",", '"', '","', '""', ",,", "x"]
+    rows = [[first, second] for first in values for second in values if first or second]
+    csv.writer(text := io.StringIO()).writerows([["a", "b"], *rows, *[["a", "b"]] * untidy])
+    found = read(save(text.getvalue() + '"",""\n'), header=True)
+    assert found == [{"a": first or None, "b": second or None} for first, second in rows]
 
 
 COLUMNS = st.sampled_from(

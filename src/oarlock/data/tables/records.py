@@ -33,9 +33,9 @@ class Splitter:
         return end
 
     def rows(self, text: bytes) -> Generator[tuple[int, bytes, bool]]:
-        """Each row's line (the first is 0), its text, and whether its quotes close. Blank rows are left out."""
+        """Each row's line (the first is 0), its text, and whether its quotes close. Bare blank rows are left out."""
         start = line = 0
-        filler = self.delimiter + self._spaces + b'"'
+        filler = self.delimiter + self._spaces
         while start < len(text):
             end, closed, lines = text.index(b"\n", start), True, 1
             if b'"' in (row := text[start:end]):

@@ -59,3 +59,12 @@ def test_pythons_reader_gets_back_any_text(tmp_path, width):
     write_scores(tmp_path / "s.csv", batches)
     with (tmp_path / "s.csv").open(encoding="utf-8", newline="") as file:
         assert list(csv.reader(file)) == [list(batches[0]), *([text or ""] * width for text in [*texts, "z"])]
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("csv", "id\nab\n"), ("jsonl", '{"id": "ab"}\n')])
+@pytest.mark.parametrize("kind", [pa.binary(), pa.large_binary(), pa.binary(2), pa.dictionary(pa.int8(), pa.binary())])
+def test_kept_bytes_are_written_as_text_or_refused(tmp_path, ending, expected, kind):
+    write_scores(path := tmp_path / f"s.{ending}", [{"id": pa.array([b"ab"], kind)}])
+    assert path.read_text(encoding="utf-8") == expected
+    with pytest.raises(DataError, match=r"'id' holds bytes.*write \.parquet"):
+        write_scores(path, [{"id": pa.array([b"\xff\xfe"], kind)}])

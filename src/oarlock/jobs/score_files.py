@@ -47,10 +47,21 @@ def _storable(column: Any) -> Any:
     return column.astype(np.float32) if isinstance(column, np.ndarray) and column.dtype.name == "bfloat16" else column
 
 
+def _with_bytes_as_text(batch: Columns) -> Columns:
+    texts = {}
+    for name, column in batch.items():
+        if not isinstance(column, np.ndarray) and "binary" in str(column.type) and not column.type.num_fields:
+            try:
+                texts[name] = column.cast("string")
+            except ValueError as error:
+                raise DataError(f"the kept column {name!r} holds bytes that are not UTF-8; write .parquet") from error
+    return batch | texts
+
+
 def _write_table(delimiter: str, path: Path, batches: Iterable[Columns]) -> None:
     with path.open("wb") as file:
         for number, batch in enumerate(batches):
-            columns = dict(_flat_columns(batch))
+            columns = dict(_flat_columns(_with_bytes_as_text(batch)))
             if not number:
                 file.write(_lines([[name] for name in columns], delimiter))
             file.write(_lines(columns.values(), delimiter))
@@ -101,7 +112,7 @@ def _flat_columns(batch: Columns) -> Iterator[tuple[str, Any]]:
 def _write_json_lines(path: Path, batches: Iterable[Columns]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for batch in batches:
-            rows = zip(*map(_json_values, batch.values()), strict=True)
+            rows = zip(*map(_json_values, _with_bytes_as_text(batch).values()), strict=True)
             file.writelines(json.dumps(dict(zip(batch, row, strict=True)), default=str) + "\n" for row in rows)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _PACKAGE = Path(__file__).parent
+_KEPT_SECONDS = 14 * 24 * 3600
 _IMPORTED_AT = time.time_ns()
 
 
@@ -84,10 +85,15 @@ def _checksum(key: str, contents: bytes | memoryview) -> bytes:
 
 
 class Shelf:
-    """The entries of one `kind` in the cache folder. Those used longest ago go when all take more than `room` bytes."""
+    """The entries of one `kind` in the cache folder.
+
+    Those used longest ago go when all take more than `room` bytes. So do those that have lain unused for two weeks,
+    since they may hold the weights of a model that has been deleted.
+    """
 
     def __init__(self, kind: str, room: int) -> None:
         self._suffix, self.room = f".oarlock-{kind}", room
+        self._tidy_once = cache(self._tidy)
 
     def __contains__(self, key: str) -> bool:
         return os.access(self._path(key), os.R_OK)
@@ -96,15 +102,19 @@ class Shelf:
         if (contents := read_entry(path := self._path(key), key)) is not None:
             with suppress(OSError):
                 os.utime(path)
+            self._tidy_once(path.parent)
         return contents
 
     def write(self, key: str, contents: bytes) -> None:
         write_entry(path := self._path(key), key, contents)
-        room = self.room
-        with suppress(OSError), os.scandir(path.parent) as listing:
+        self._tidy(path.parent)
+
+    def _tidy(self, folder: Path) -> None:
+        room, oldest = self.room, time.time() - _KEPT_SECONDS
+        with suppress(OSError), os.scandir(folder) as listing:
             entries = [entry for entry in listing if entry.name.endswith(self._suffix)]
             for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
-                if (room := room - entry.stat().st_size) < 0:
+                if (room := room - entry.stat().st_size) < 0 or entry.stat().st_mtime < oldest:
                     Path(entry).unlink()
 
     def _path(self, key: str) -> Path:

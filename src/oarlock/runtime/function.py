@@ -79,7 +79,9 @@ class Function:
         self._frozen &= not self.program.updates
         program, state = adapted(self.program, scope, self._engine, frozen=self._frozen, home=backend.home)
         placed = {name: state[name] for name in program.variables}
-        if name and isinstance(backend, Remembering) and self._frozen and scope.fingerprint:  # Nothing was initialised.
+        # The fingerprint is gone if a weight was initialised, and a mapped file may have changed since it was taken.
+        is_known = scope.fingerprint and not any(map(scope.is_mapped, state.keys() - placed.keys()))
+        if name and isinstance(backend, Remembering) and self._frozen and is_known:
             run = backend.compile_as(name, program, placed)
         else:
             run = backend.compile(program, placed, timed=self._timed)

@@ -52,6 +52,10 @@ class Scope(MutableMapping[str, Array]):
         """The one given to `sharing`, until a tensor is written or added."""
         return None if self.changes.writes else self._fingerprint
 
+    def is_mapped(self, name: str) -> bool:
+        """Whether the tensor's memory is a file's."""
+        return isinstance(getattr(self.held(name), "base", None), np.memmap)
+
     def view(self, name: str) -> Array:
         """The tensor, read-only, and copied only from a device. It may not be contiguous, and a run may change it."""
         held = self.held(name)

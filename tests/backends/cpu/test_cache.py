@@ -15,7 +15,7 @@ import oarlock as ok
 from oarlock import caching
 from oarlock.backends.cpu import executable, machine_code, preparation
 from oarlock.errors import FeedError, IdError, ModelFileError
-from oarlock.train import SavedModel, folders, saved_model
+from oarlock.train import SavedModel, folders, saved_model, tensors
 
 X = ok.input("x", ("batch", 64))
 IDS = {"ids": np.array([[0, 3], [2, 2]])}
@@ -133,6 +133,16 @@ def test_a_loaded_model_follows_a_change_of_weights_and_keeps_it_to_itself(work,
         check(ok.load(path))
 
 
+def test_a_mapped_file_that_is_written_over_leaves_no_wrong_weights_behind(work, tmp_path, monkeypatch):
+    monkeypatch.setattr(tensors, "MAPPED_BYTES", 1 << 16)
+    first, second = saved(tmp_path / "first"), saved(tmp_path / "second", seed=1)
+    model = ok.load(live := shutil.copytree(first, tmp_path / "live"))
+    with (live / folders.WEIGHTS).open("rb+") as file:
+        file.write((second / folders.WEIGHTS).read_bytes())
+    model.predict(IDS)
+    check(ok.load(first))
+
+
 def test_new_variables_beside_a_loaded_models_are_not_taken_for_part_of_it(work, tmp_path):
     path = saved(tmp_path / "model")
     for start in (1, 2):
@@ -176,3 +186,13 @@ def test_the_cache_drops_its_own_oldest_entries_only(work, monkeypatch):
     time.sleep(0.05)
     scaled(3)
     assert bystander.exists() and not any(map(Path.exists, entries)) and len(list(bystander.parent.iterdir())) == 3
+
+
+def test_a_run_that_only_reads_drops_what_has_lain_unused_for_weeks(work):
+    scaled()
+    (entry,) = caching.cache_folder().glob("*-program")
+    stale = Path(shutil.copy(entry, entry.with_stem("stale")))
+    for file in (entry, stale):
+        os.utime(file, (time.time() - 15 * 86400,) * 2)
+    scaled()
+    assert entry.exists() and not stale.exists() and work["prepare"] == 1

@@ -13,8 +13,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ["backends/test_halves.py", "cli", "data", "features", "interop/onnx", "interop/test_timm.py", "jobs"]
-PARTS += ["passes/test_precision.py", "serve", "test_reliability.py", "train"]
+PARTS = ["backends/test_halves.py", "backends/torch", "cli", "data", "features", "interop/onnx", "interop/test_timm.py"]
+PARTS += ["jobs", "passes/test_precision.py", "serve", "test_reliability.py", "train"]
 
 
 def lower_bounds() -> str:

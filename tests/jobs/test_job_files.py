@@ -133,3 +133,10 @@ def test_remarks_name_what_is_ignored(job, tmp_path):
         "These keys have no effect: hyper_parameters.fc_sizes, runner.use_auc, "
         "hyper_parameters.optimizer.class (Adam is used, as in PaddleRec).",
     ]
+
+
+@pytest.mark.parametrize(("model", "used"), [("din", 0.85), ("bst", 0.001)])
+def test_a_rate_that_the_model_does_not_take_is_named(shared, model, used):
+    path = shared / "paddlerec" / "models" / "rank" / model / "config.yaml"
+    remarks = PaddleRecJob(path, ["hyper_parameters.optimizer.learning_rate=0.5"]).remarks()
+    assert f"optimizer.learning_rate ({used} is used, as in PaddleRec)" in remarks[-1]

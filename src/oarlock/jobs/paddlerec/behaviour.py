@@ -96,7 +96,7 @@ def _interest_task(settings: Settings, features: Value) -> Task:
         {"score": model.score},
         click_metrics(model.score, model.label),
         line_reading(partial(line_formats.din, items=items, categories=categories)),
-        optimizer=lambda _: optim.SGD(rate),
+        optimizer=optim.SGD(rate),
     )
 
 
@@ -148,7 +148,7 @@ def _bst(settings: Settings) -> Task:
         {"score": model.score},
         click_metrics(model.score, model.label),
         lambda *arguments: _WithPlaces(read(*arguments)),
-        optimizer=lambda _: optim.Adagrad(0.001, eps=1e-6),
+        optimizer=optim.Adagrad(0.001, eps=1e-6),
     )
 
 

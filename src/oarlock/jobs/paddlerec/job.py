@@ -89,7 +89,8 @@ class PaddleRecJob:
 
     @property
     def optimizer(self) -> Optimizer:
-        return self.task.optimizer(self._rate)
+        rule = self.task.optimizer
+        return rule if isinstance(rule, Optimizer) else rule(self._rate)
 
     @property
     def save_path(self) -> Path:
@@ -171,6 +172,8 @@ class PaddleRecJob:
             named, used = settings.text(_OPTIMIZER), self.optimizer.title
             idle.remove(_OPTIMIZER)
             idle += [] if named.lower() == used.lower() else [f"{_OPTIMIZER} ({used} is used, as in PaddleRec)"]
+        if _RATE in settings and isinstance(self.task.optimizer, Optimizer):
+            idle.append(f"{_RATE} ({self.optimizer.learning_rate} is used, as in PaddleRec)")
         if idle:
             lines.append(f"These keys have no effect: {', '.join(idle)}.")
         return lines

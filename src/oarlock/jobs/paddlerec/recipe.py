@@ -36,8 +36,8 @@ class Task:
     _: KW_ONLY
     schema: SlotSchema | None = None
     """Lets a saved model score slot text by itself."""
-    optimizer: Callable[[float], optim.Optimizer] = optim.Adam
-    """Given the job's learning rate."""
+    optimizer: Callable[[float], optim.Optimizer] | optim.Optimizer = optim.Adam
+    """Given the job's learning rate, unless the model sets its own."""
     test_metrics: Sequence[Metric] | None = None
     """Replaces `metrics` on the test data."""
 

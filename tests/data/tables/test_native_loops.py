@@ -116,6 +116,12 @@ def test_a_repeated_index_is_found_in_wide_data(last, save):
         open_table(save(text, "a.libsvm"))
 
 
+def test_a_repeat_of_the_index_that_the_row_before_has_there_is_found_in_wide_data(save):
+    known = "1 " + " ".join(f"{n}:1" for n in range(5000)) + "\n"
+    with pytest.raises(DataError, match=r"line 2: .* repeats an index"):
+        open_table(save(known + "0 1:1 1:1", "a.libsvm"))
+
+
 def test_a_skipped_line_adds_no_columns(save, read):
     assert read(save("a:1 b:2\na:3 a:4 c:5 oops\nb:6\n", "a.slots"), on_bad_row="skip") == [
         {"a": "1", "b": "2"},

@@ -129,10 +129,8 @@ def _split(
                         # Indices whose last eight digits rise cannot repeat.
                         index = leading_digits(word_at(max(colon - 8, start)))[1]
                         rising, last_index = rising & (index > last_index), index
-                    if length:
-                        code = guess
-                    elif names < len(facts):
-                        code = code_of(text, start, colon - start, table, facts, names)
+                    if names < len(facts):
+                        code = guess if length else code_of(text, start, colon - start, table, facts, names)
                         names += code == names
                     elif not (may_stop and rising):
                         return _NO_ROOM, row, bad

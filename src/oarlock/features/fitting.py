@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock.data.tables import Table, as_numbers
-from oarlock.data.tables.numbers import decimal_of
+from oarlock.data.tables.numbers import Floats, Mask, decimal_of
 from oarlock.data.tables.times import has_day_first
 from oarlock.errors import DataError
 from oarlock.features.declared import Category, Cross, Spec, Time
 from oarlock.features.encoder import Encoder, unnamed_columns
 from oarlock.features.hashing import mixed
-from oarlock.features.kernels import Floats
 from oarlock.features.numbers import FittedNumber
-from oarlock.features.reading import Mask, RowReader, Rows, threads_within
+from oarlock.features.reading import RowReader, Rows, threads_within
 from oarlock.features.sightings import KeySightings, RowsDigest, Sightings
 from oarlock.features.targets import LabelCounter
 from oarlock.features.vocabulary import KeyCounter

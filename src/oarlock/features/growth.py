@@ -13,9 +13,9 @@ from oarlock.data.tables import Table
 from oarlock.features.declared import Category, Cross
 from oarlock.features.encoder import Encoder
 from oarlock.features.fitting import Progress, counter_memory, vocabulary_owners
-from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN
+from oarlock.features.kernels import FIRST_KEY, MISSING, UNKNOWN, Whole
 from oarlock.features.layout import IdField
-from oarlock.features.reading import Keys, Places, RowReader, threads_within
+from oarlock.features.reading import Keys, RowReader, threads_within
 from oarlock.features.sightings import KeySightings, RowsDigest, Sightings
 from oarlock.features.vocabulary import KeyCounter, Vocabulary
 
@@ -34,9 +34,9 @@ class Growth:
     encoder: Encoder
     sightings: Sightings
     changes: dict[str, KeyChange]
-    sources: Places
+    sources: Whole
     """For each row of the new table, its row in the old one, or -1 for a new row."""
-    stand_ins: Places
+    stand_ins: Whole
     """The same, but a new key has the old row that it fell back to."""
 
 
@@ -101,7 +101,7 @@ class _Tally:
         self.last_seen[rows[rows > 0] - FIRST_KEY] = self._day
         self._counter.add(keys.text_at, keys.hashes * (rows == 0))
 
-    def outcome(self, kept: Places) -> tuple[Vocabulary, KeySightings, KeyChange]:
+    def outcome(self, kept: Whole) -> tuple[Vocabulary, KeySightings, KeyChange]:
         earned = self._counter.commonest()
         added = earned[: self._max_size - len(kept)]
         vocabulary = Vocabulary(pa.concat_arrays([self._vocabulary.keys.take(kept), added]))
@@ -129,7 +129,7 @@ def _outgrowing(old: Encoder, new: Encoder) -> dict[str, list[int]]:
     }
 
 
-def _moves(old: Encoder, new: Encoder, kept: dict[str, Places]) -> tuple[Places, Places]:
+def _moves(old: Encoder, new: Encoder, kept: dict[str, Whole]) -> tuple[Whole, Whole]:
     """`Growth.sources` and `Growth.stand_ins`."""
     before, after = fields_of(old), fields_of(new)
     sources = np.full(new.layout.table_rows, -1)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oarlock.data.tables.numbers import Floats
 from oarlock.features.hashing import Hashes
 from oarlock.jit import entry_point, helper
 
 Whole = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 MISSING, UNKNOWN, FIRST_KEY = range(3)
 """A category's first rows. Lists have no padding, so it needs none."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oarlock.data.tables.numbers import Floats
 from oarlock.features.encoded import ROW, Feeds
 from oarlock.features.encoder import Encoder
-from oarlock.features.kernels import Floats
 from oarlock.graph.ragged import OFFSETS, ROWS
 from oarlock.metrics import auc
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from oarlock.data.tables.numbers import Floats
 from oarlock.features import kernels
 from oarlock.features.declared import Number
-from oarlock.features.kernels import Floats, Whole
+from oarlock.features.kernels import Whole
 from oarlock.features.layout import IdField
 
 _SKEWED = 2.0

@@ -15,17 +15,16 @@ from numpy.typing import NDArray
 from oarlock.data.read_ahead import map_ahead
 from oarlock.data.tables import Chunk, Table, as_keys, as_number_lists, as_numbers, as_times
 from oarlock.data.tables.arrays import TEXT, listed_items
+from oarlock.data.tables.numbers import Floats, Mask
 from oarlock.data.tables.value_kernels import is_canonical
 from oarlock.errors import DataError
 from oarlock.features.declared import Multi, Spec
 from oarlock.features.encoded import pooled
 from oarlock.features.hashing import Hashes, hash_keys
-from oarlock.features.kernels import Floats, last_keys
+from oarlock.features.kernels import Whole, last_keys
 from oarlock.features.targets import Target
 
 Result = TypeVar("Result")
-Mask = NDArray[np.bool_]
-Places = NDArray[np.int64]
 Offsets = NDArray[np.int32]
 
 _ROOMY_BYTES = 150 << 20
@@ -38,7 +37,7 @@ def threads_within(memory: int) -> int:
 
 class KeyLists(NamedTuple):
     hashes: Hashes
-    offsets: Places
+    offsets: Whole
     values: Floats | None = None
     """A number for each key."""
 
@@ -55,9 +54,9 @@ class Stacked(NamedTuple):
 
 class Keys(NamedTuple):
     hashes: Hashes
-    text_at: Callable[[Places], pa.Array]
+    text_at: Callable[[Whole], pa.Array]
     """The text of the keys at some places, whose hashes are not 0."""
-    offsets: Places | None = None
+    offsets: Whole | None = None
     """Of each row's keys, if a row has a list."""
 
     def spread(self, by_row: NDArray[Any]) -> NDArray[Any]:
@@ -70,7 +69,7 @@ class Rows:
     """A chunk's values: all together, and by the name of their feature."""
 
     chunk: Chunk
-    places: NDArray[np.int64]
+    places: Whole
     """Each row's number in the table, from 0."""
     stacked: Stacked
     numbers: dict[str, Floats] = field(default_factory=dict)
@@ -100,7 +99,7 @@ class RowReader:
     ) -> Generator[Result]:
         """`work` on each chunk, on other threads, and in order. `aliases` has the table's names for `columns`."""
 
-        def numbered(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, NDArray[np.int64]]]:
+        def numbered(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, Whole]]:
             start = 0
             for chunk in chunks:
                 named = _renamed(chunk, columns) if aliases else chunk
@@ -110,7 +109,7 @@ class RowReader:
         with closing(table.chunks([aliases[name] for name in columns] if aliases else columns)) as chunks:
             yield from map_ahead(lambda each: work(self.read(*each)), numbered(chunks), table.threads(self.threads))
 
-    def read(self, chunk: Chunk, places: NDArray[np.int64]) -> Rows:
+    def read(self, chunk: Chunk, places: Whole) -> Rows:
         for name in self.spec.item_columns:
             if name not in chunk.batch.schema.names:
                 chunk = replace(chunk, batch=chunk.batch.append_column(name, pa.nulls(len(chunk), pa.string())))
@@ -193,7 +192,7 @@ def _hashed(hashes: Hashes, chunk: Chunk, column: str) -> pa.Array:
     return text
 
 
-def _key_lists(chunk: Chunk, feature: Multi) -> tuple[KeyLists, Callable[[Places], pa.Array], Mask]:
+def _key_lists(chunk: Chunk, feature: Multi) -> tuple[KeyLists, Callable[[Whole], pa.Array], Mask]:
     """Also the keys' text, and the rows whose values do not fit their keys."""
     parts, offsets = listed_items(chunk, feature.source, feature.separator)
     text = _hashed(hashes := np.empty(len(parts), np.uint64), parts, feature.source)
@@ -217,7 +216,7 @@ def paired(hashes: Hashes, offsets: Offsets, values: Floats, value_offsets: Offs
     return hashes, beside, faults
 
 
-def cut_short(hashes: Hashes, offsets: Offsets, values: Floats | None, most: int) -> tuple[KeyLists, Places]:
+def cut_short(hashes: Hashes, offsets: Offsets, values: Floats | None, most: int) -> tuple[KeyLists, Whole]:
     """Each list's last `most` keys, and the places that they had."""
     kept_hashes, kept_offsets, kept = last_keys(hashes, offsets, most)
     return KeyLists(kept_hashes, kept_offsets, None if values is None else values.take(kept)), kept

@@ -25,13 +25,13 @@ from numpy.typing import NDArray
 from oarlock.data.tables import Chunk, as_keys, as_numbers, as_times
 from oarlock.data.tables.chunk import listed, quote
 from oarlock.data.tables.mixed import column_of
+from oarlock.data.tables.numbers import Floats
 from oarlock.data.tables.spellings import decimal_mark
 from oarlock.data.tables.times import shown_order
 from oarlock.errors import DataError
 from oarlock.features.declared import Multi, Time
 from oarlock.features.encoder import Encoder
 from oarlock.features.hashing import Hashes, hash_joined, hash_keys
-from oarlock.features.kernels import Floats
 from oarlock.features.reading import KeyLists, Offsets, Stacked, cut_short, paired, row_of
 
 Record = Mapping[str, Any]

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from oarlock.data.tables import Chunk, as_keys, as_numbers
 from oarlock.data.tables.arrays import PLAIN, TEXT, single_values
+from oarlock.data.tables.numbers import Floats
 from oarlock.errors import DataError
 from oarlock.features.declared import Label
-from oarlock.features.kernels import Floats
 
 MAX_CLASSES = 1000
 _MAX_NUMBERED_CLASSES = 20

@@ -55,7 +55,7 @@ def tsv(folder, rows):
 
 @case(300, 10_000)
 def gzipped_csv(folder, rows):
-    """As for TSV. Oarlock unpacks with zlib, which alone takes nearly as long as all that Polars does."""
+    """As for TSV."""
     (path := folder / "log.csv.gz").write_bytes(gzip.compress(pl.from_arrow(log(rows)).write_csv().encode(), 1))
     yield delimited_sides(path, LOG, log(rows).schema)
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+import zlib
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -210,3 +211,18 @@ def test_importing_oarlock_leaves_the_slow_libraries_alone():
 def test_every_reader_is_found_on_first_use():
     assert all(getattr(data, name) for name in data.__all__)
     assert data.open_table is open_table
+
+
+def test_gzip_of_several_members_is_read_whole_or_refused(save, read):
+    text = b"a,b\n" + b"".join(b"%d,%d\n" % (n, n * n) for n in range(60))
+    first, expected = gzip.compress(text[:99]), read(save(text))
+    whole = first + gzip.compress(text[99:])
+    assert read(save(whole, "data.csv.gz")) == read(save(whole + bytes(9), "data.csv.gz")) == expected
+    cut = [whole[:end] for end in range(1, len(whole)) if end != len(first)]
+    flipped = [whole[:at] + bytes([whole[at] ^ 0x10]) + whole[at + 1 :] for at in range(len(whole))]
+    for damaged in [*cut, *flipped, whole + b"more"]:
+        try:
+            assert gzip.decompress(damaged) == text  # Nothing checks a header's time.
+        except (EOFError, OSError, zlib.error):
+            with pytest.raises(DataError, match="truncated or damaged"):
+                read(save(damaged, "data.csv.gz"))

@@ -17,8 +17,8 @@ from oarlock.data.streams import DAMAGE
 from oarlock.errors import DataError
 from oarlock.extras import install_command
 
-_ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_COMPRESSED = (*_ARROW_CODECS, ".xz", ".zip")
+_ARROW_CODECS = {".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_COMPRESSED = (*_ARROW_CODECS, ".gz", ".xz", ".zip")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class StoredFile:
             )
             if self.compression == ".zip":
                 stream = stack.enter_context(self._only_member(zipfile.ZipFile(stored)))
+            elif self.compression == ".gz":
+                stream = stack.enter_context(_gunzipped(stored))
             elif self.compression == ".xz":
                 stream = stack.enter_context(lzma.LZMAFile(stored))
             elif self.compression:
@@ -74,6 +76,17 @@ class StoredFile:
             return archive.open(members[0])
         except RuntimeError as error:  # A password, or an unknown compression.
             raise OSError(error) from error
+
+
+@contextmanager
+def _gunzipped(stored: IO[bytes]) -> Iterator[Any]:
+    from isal import igzip, isal_zlib
+
+    try:
+        with igzip.open(stored) as stream:  # type: ignore[no-untyped-call]
+            yield stream
+    except isal_zlib.error as error:  # type: ignore[misc]
+        raise OSError(error) from error
 
 
 def stored_files(source: str | os.PathLike[str]) -> list[StoredFile]:

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  Tests give NumPy the name "bfloat16" before Oarlock has.
@@ -47,3 +48,9 @@ def backend(request):
     if request.param == "torch":
         request.getfixturevalue("torch_backend")
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts a background job with Ctrl-C ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,16 +1,18 @@
 """Capturing, fusing, running ahead and placing state. Marked tests also run on a real GPU when one is named."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-from torch.utils._python_dispatch import _pop_mode_temporarily
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 import oarlock as ok
 from oarlock.backends import Resident
 from oarlock.backends.torch import devices, fusing, running
+from oarlock.backends.torch.lanes import Lanes
 from oarlock.errors import DeviceError, IdError, NonFiniteError
 from oarlock.train import StepEnded
 from tests.backends.torch import models
@@ -53,7 +55,9 @@ def test_a_small_step_runs_side_by_side_and_a_large_one_in_turn(gpu, monkeypatch
     assert (len(list(graph.waves())) < len(graph.calls) * 0.6) == is_parallel
 
 
-def test_a_fused_kernel_waits_for_those_whose_buffers_it_uses(gpu, monkeypatch):
+@pytest.mark.parametrize(("version", "waves"), [("2.14.1", [2, 1, 2, 1]), ("2.15.0", [1] * 6)])
+def test_a_fused_kernel_waits_for_those_whose_buffers_it_uses(gpu, monkeypatch, version, waves):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
     monkeypatch.setattr(CachingAutotuner, "run", lambda kernel, *tensors, stream: kernel.work(*tensors))
 
     def launch(work, changed=(), **tensors):
@@ -64,7 +68,7 @@ def test_a_fused_kernel_waits_for_those_whose_buffers_it_uses(gpu, monkeypatch):
         """Only the graph sees it, as with a kernel of Triton's."""
 
         def run(*tensors):
-            with _pop_mode_temporarily():
+            with _pop_mode_temporarily() if isinstance(_get_current_dispatch_mode(), Lanes) else nullcontext():
                 work(*tensors)
 
         return run
@@ -80,7 +84,7 @@ def test_a_fused_kernel_waits_for_those_whose_buffers_it_uses(gpu, monkeypatch):
         return a + c
 
     assert gpu.capture(step, is_fused=True)().item() == 112
-    assert [len(wave) for wave in gpu.graphs[0].waves()] == [2, 1, 2, 1]
+    assert [len(wave) for wave in gpu.graphs[0].waves()] == waves
 
 
 def test_the_graphs_are_bounded(gpu):

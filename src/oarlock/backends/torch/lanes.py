@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+_FIRST_UNCHECKED = "2.15"  # How Inductor launches is private. Raise this after reading `CachingAutotuner.run` anew.
+
 
 @dataclass(frozen=True)
 class _Launch:
@@ -66,6 +68,9 @@ class Lanes(TorchDispatchMode):  # type: ignore[misc]
         """Triton's kernels do not pass through PyTorch's dispatcher, so they are met where Inductor launches them."""
         from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
+        if torch.__version__ >= _FIRST_UNCHECKED:  # A kernel that slipped past would race, so all stay in turn.
+            yield
+            return
         run, thread = CachingAutotuner.run, threading.current_thread()
 
         def run_in_lane(kernel: Any, *arguments: Any, stream: int, **options: Any) -> Any:

@@ -94,7 +94,8 @@ def test_a_loop_packs_its_weights_once(dtype):
         steps = ok.input(f"x{place}", ("steps", *sizes), dtype)
         _, (stacks[str(place)],) = ok.scan(lambda _, x, op=op, weight=weight: ([], [op(x, weight)]), [], steps)
     run = ok.Executor().compile(ok.Program(stacks))
-    assert [type(kernel).__name__ for kernel in plan_program(run.program).kernels].count("Packing") == len(shapes)
+    kernels = plan_program(run.program, multiplies_bfloat16=True).kernels
+    assert [type(kernel).__name__ for kernel in kernels].count("Packing") == len(shapes)
     for place, found in enumerate(run(weights).values()):
         formula = "t" + shapes[place][0].replace("->", "->t")
         np.testing.assert_array_equal(found, np.einsum(formula, weights[f"x{place}"], weights[f"w{place}"]))

@@ -18,6 +18,7 @@ TAB, NEWLINE, RETURN, SPACE, QUOTE, PLUS, COMMA, MINUS, POINT, ZERO, COLON, LETT
 MASK_BYTES = 64
 COPY_BYTES = 32
 
+_QID = int.from_bytes(b"qid:", "little")
 _EACH_BYTE = 0x0101010101010101
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _DEFINED_AT_ZERO = ir.IntType(1)(0)
@@ -142,6 +143,13 @@ def skip_blanks(at: int) -> int:
     while byte_at(at) == SPACE or byte_at(at) == TAB:
         at += 1
     return at
+
+
+@helper
+def is_qid(at: int) -> bool:
+    """Whether `qid:` stands there, as in LETOR and libsvm."""
+    word: int = first_bytes(word_at(at), 4)
+    return word == _QID
 
 
 @helper

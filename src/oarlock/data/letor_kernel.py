@@ -3,14 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from oarlock.data.byte_ops import COLON, NEWLINE, POINT, byte_at, first_bytes, skip_blanks, word_at
+from oarlock.data.byte_ops import COLON, NEWLINE, POINT, byte_at, is_qid, skip_blanks
 from oarlock.data.decimals import LARGEST_FLOAT32, append_digits, read_decimal
 from oarlock.jit import entry_point
 
 LINE, LEFT, QUERY = range(3)
 """What `parse_lines` tells of a row. One that is left is for Python to read or refuse, and has no features yet."""
 
-_QID = int.from_bytes(b"qid:", "little")
 _COMMENT = ord("#")
 _QUERY_DIGITS = 18
 
@@ -33,7 +32,7 @@ def parse_lines(
         if byte_at(at) != NEWLINE and byte_at(at) != _COMMENT:
             end, grade, _ = read_decimal(at, limit, POINT)
             at, first, last, query = skip_blanks(end), count, 0, 0
-            good = abs(grade) <= LARGEST_FLOAT32 and at > end and first_bytes(word_at(at), 4) == _QID
+            good = abs(grade) <= LARGEST_FLOAT32 and at > end and is_qid(at)
             if good:
                 end, query = append_digits(at + 4, limit, 0)
                 good, at = 0 < end - at - 4 <= _QUERY_DIGITS, skip_blanks(end)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from oarlock.data.read_ahead import map_ahead
 from oarlock.data.tables import Chunk, Table, as_keys, as_number_lists, as_numbers, as_times
-from oarlock.data.tables.arrays import TEXT, listed_items
+from oarlock.data.tables.arrays import TEXT, listed_items, row_of
 from oarlock.data.tables.numbers import Floats, Mask
 from oarlock.data.tables.value_kernels import is_canonical
 from oarlock.errors import DataError
@@ -220,10 +220,6 @@ def cut_short(hashes: Hashes, offsets: Offsets, values: Floats | None, most: int
     """Each list's last `most` keys, and the places that they had."""
     kept_hashes, kept_offsets, kept = last_keys(hashes, offsets, most)
     return KeyLists(kept_hashes, kept_offsets, None if values is None else values.take(kept)), kept
-
-
-def row_of(items: Any, offsets: Offsets) -> Any:
-    return offsets.searchsorted(items, "right") - 1
 
 
 def _refuse_values(chunk: Chunk, feature: Multi, row: int) -> None:

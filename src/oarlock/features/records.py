@@ -23,6 +23,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from oarlock.data.tables import Chunk, as_keys, as_numbers, as_times
+from oarlock.data.tables.arrays import row_of
 from oarlock.data.tables.chunk import listed, quote
 from oarlock.data.tables.mixed import column_of
 from oarlock.data.tables.numbers import Floats
@@ -32,7 +33,7 @@ from oarlock.errors import DataError
 from oarlock.features.declared import Multi, Time
 from oarlock.features.encoder import Encoder
 from oarlock.features.hashing import Hashes, hash_joined, hash_keys
-from oarlock.features.reading import KeyLists, Offsets, Stacked, cut_short, paired, row_of
+from oarlock.features.reading import KeyLists, Offsets, Stacked, cut_short, paired
 
 Record = Mapping[str, Any]
 Place = Callable[[int], tuple[int, str]]

@@ -58,17 +58,18 @@ class Quartic:
         """The polynomial at each column of `x`. The factors are (pairs, k)."""
         terms = ops.einsum("pk,qk->pq", left, right).reshape(-1)
         coefficients = ops.segment_sum(terms, ops.constant(self._places()), self.coefficients)
-        start, parts = 0, list[Value]()
+        start, sums = 0, list[Value]()
         for rows, columns in self.blocks:
             block = coefficients[start : start + len(rows) * len(columns)].reshape(len(rows), len(columns))
-            sums = ops.einsum("pq,qr->pr", block, self._products(x, columns))
-            if parts:  # These rows are all pairs of two runs of variables, so their products need not be formed.
-                first, second = (x[np.unique(each)] for each in self.pairs[:, rows])
-                parts.append(((sums.reshape(first.shape[0], *second.shape) * second).sum(1) * first).sum(0))
-            else:
-                parts.append((sums * self._products(x, rows)).sum(0))
+            sums.append(ops.einsum("pq,qr->pr", block, self._products(x, columns)))
             start += len(rows) * len(columns)
-        return sum(parts[1:], parts[0])
+        within, *across = (rows for rows, _ in self.blocks)
+        total = (sums[0] * self._products(x, within)).sum(0)
+        # A later block's rows are all pairs of two runs of variables, so their products need not be formed.
+        for rows, by_row in zip(across, sums[1:], strict=True):
+            first, second = (x[np.unique(each)] for each in self.pairs[:, rows])
+            total += ((by_row.reshape(first.shape[0], *second.shape) * second).sum(1) * first).sum(0)
+        return total
 
     def _products(self, x: Value, numbers: Array) -> Value:
         first, second = self.pairs[:, numbers]

@@ -31,6 +31,10 @@ class Deferred:
     build: Callable[[], Program]
 
 
+def built(source: Program | Deferred) -> Program:
+    return source.build() if isinstance(source, Deferred) else source
+
+
 def frozen_name(source: Program | Deferred, scope: Scope, engine: Engine) -> str | None:
     """Stands for the program with the weights of `scope` folded in, where their contents are known."""
     return scope.fingerprint and f"{source.key} {scope.fingerprint} {engine.precision} {engine.table_precision}"
@@ -57,7 +61,7 @@ class Function:
 
     @property
     def program(self) -> Program:
-        return self._source.build() if isinstance(self._source, Deferred) else self._source
+        return built(self._source)
 
     def _compile(self) -> None:
         started, self._compile_seconds = time.perf_counter(), self.compile_seconds

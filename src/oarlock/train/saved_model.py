@@ -16,6 +16,7 @@ from oarlock.data.documents import interpreting, read_document, read_json
 from oarlock.errors import DataError, FeedError, ModelFileError
 from oarlock.graph import Array, Program, Value, from_json, to_json
 from oarlock.runtime import Deferred, EngineOptions, Executor, Scope
+from oarlock.runtime.function import built
 from oarlock.train import folders
 from oarlock.train.about import About
 from oarlock.train.batches import Feed
@@ -46,7 +47,7 @@ class SavedModel:
     @cached_property
     def program(self) -> Program:
         """Its outputs, and all that they need."""
-        return self._source.build() if isinstance(self._source, Deferred) else self._source
+        return built(self._source)
 
     def predict(self, feeds: Feed) -> dict[str, Array]:
         """Every output, by name, for one batch of any size. Many threads may call it at once."""

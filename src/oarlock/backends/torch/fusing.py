@@ -14,12 +14,11 @@ from oarlock.graph.program import nested
 from oarlock.graph.sizes import Bindings
 from oarlock.graph.types import HALVES
 
-_OPTIONS = {"allow_buffer_reuse": False}  # Kernels that share a buffer could not run side by side.
-
 
 def compile_graph(function: Callable[..., list[Tensor]], has_halves: bool) -> Callable[..., list[Tensor]]:
     # Without the option, a cast to 16 bits and back is dropped. With it, multiplies and adds are not joined.
-    options = {"emulate_precision_casts": has_halves, **_OPTIONS}
+    options = {"emulate_precision_casts": has_halves}
+    options["allow_buffer_reuse"] = False  # Kernels that share a buffer could not run side by side.
     compiled: Callable[..., list[Tensor]] = torch.compile(function, fullgraph=True, dynamic=False, options=options)
     return compiled
 

@@ -1,5 +1,7 @@
 """Small operations on Arrow arrays that the readers and the conversions share."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -77,12 +79,17 @@ def single_values(chunk: Chunk, column: str) -> pa.Array:
     return array
 
 
+def row_of(items: Any, offsets: NDArray[np.int32]) -> Any:
+    """The row in whose list each item lies."""
+    return offsets.searchsorted(items, "right") - 1
+
+
 def listed_items(chunk: Chunk, column: str, separator: str | None) -> tuple[Chunk, NDArray[np.int32]]:
     """The items of the column's lists as a chunk of their own, and the offsets of the rows among them."""
     values, offsets = _items_of(chunk, column, separator)
 
     def where(item: int) -> str:
-        return chunk.where(int(np.searchsorted(offsets, item, "right")) - 1)
+        return chunk.where(int(row_of(item, offsets)))
 
     return Chunk(pa.record_batch([values], names=[column]), where, decimals=chunk.decimals), offsets
 

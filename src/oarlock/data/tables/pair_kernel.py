@@ -14,7 +14,7 @@ from oarlock.data.byte_ops import (
     ZERO,
     byte_at,
     find_byte,
-    first_bytes,
+    is_qid,
     leading_digits,
     lowest_bit,
     mask_up_to,
@@ -50,7 +50,6 @@ REPEATED = 1
 _FORMS = "a name:value pair", "INDEX:VALUE", "FIELD:FEATURE:VALUE"
 _MALFORMED, _REPEAT = 1, 2
 _NO_ROOM = -1
-_QID = int.from_bytes(b"qid:", "little")
 _COMMENT = re.compile(rb"#[^\n]*")
 
 
@@ -119,7 +118,7 @@ def _split(
                     if form == LIBFFM:
                         key = min(colon + 1, end)
                         before_value = find_byte(key, end, COLON)
-                    if form == LIBSVM and first_bytes(word_at(start), 4) == _QID:
+                    if form == LIBSVM and is_qid(start):
                         code = QID
                     elif skip_digits(start) != colon or colon == start or before_value == key:
                         fault = _MALFORMED
